@@ -1,0 +1,17 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real graphs."""
+    assets = os.environ.get("DISTGNN_TEST_ASSETS")
+    if not assets:
+        pytest.skip("DISTGNN_TEST_ASSETS does not name a folder with the real graphs in data/")
+    return Path(assets).resolve() / "data"
