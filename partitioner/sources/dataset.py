@@ -1,0 +1,60 @@
+"""Finds the tables of a source and picks their reader."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from distgnn.errors import UserError
+from distgnn.partitioner.sources.edges import read_edges, read_edges_alone
+from distgnn.partitioner.sources.nodes import read_nodes
+from distgnn.partitioner.sources.ogb import ogb_table, read_ogb
+from distgnn.partitioner.sources.source import Source
+from distgnn.partitioner.sources.tables import Table
+
+
+def read(
+    source: Path,
+    nodes: Path | None = None,
+    label: str | None = None,
+    features: Sequence[str] | None = None,
+) -> Source:
+    """Read an edge table, a dataset folder or an OGB folder.
+
+    Args:
+        source: the edge table or the folder.
+        nodes: the node table, in place of the folder's own.
+        label: its label column; by default `label`, if there is one.
+        features: its feature columns; by default every other numeric, boolean or vector column.
+
+    Raises:
+        UserError: for any bad input.
+    """
+    is_ogb = _member(source / "raw", "edge") is not None
+    if is_ogb:
+        edges = ogb_table(source / "raw", "edge")
+    elif edge_path := _member(source, "edges"):
+        edges, nodes = Table(edge_path, "edges"), nodes or _member(source, "nodes")
+    else:
+        edges = Table(source, "edges")
+
+    if nodes:
+        found = read_nodes(Table(nodes, "nodes"), label, features)
+        src, dst = read_edges(edges, found.index)
+        return Source(found.ids, src, dst, found.labels, found.split, *found.features)
+    if label is not None or features:
+        raise UserError(
+            f"--label and --features name columns of a node table, and {source} has none. "
+            "Give one with --nodes, or leave these options out."
+        )
+    if is_ogb:
+        return read_ogb(source, edges)
+    return Source(*read_edges_alone(edges), None, None, (), lambda: iter(()))
+
+
+def _member(folder: Path, name: str) -> Path | None:
+    found = sorted(path for path in folder.glob("*") if path.name.lower().split(".")[0] == name)
+    if len(found) > 1:
+        raise UserError(
+            f"{folder} holds both {found[0].name} and {found[1].name}. "
+            "Remove one, or give the edge table as the source and the node table with --nodes."
+        )
+    return found[0] if found else None

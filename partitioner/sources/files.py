@@ -1,0 +1,153 @@
+"""Streams the rows of one Parquet or CSV file."""
+
+import csv
+import functools
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
+import pyarrow.parquet as pq
+
+from distgnn.errors import UserError
+from distgnn.partitioner.sources.layout import COMMENT, Kind, find_layout, unsupported
+
+CSV_BLOCK_BYTES = 4 << 20
+"""How much text is parsed at once, and so the longest row."""
+
+_OTHER_FORMATS = {
+    ".mtx": "MatrixMarket",
+    ".graph": "METIS",
+    ".metis": "METIS",
+    ".npy": "NumPy",
+    ".npz": "NumPy",
+    ".json": "JSON",
+    ".jsonl": "JSON",
+    ".xls": "Excel",
+    ".xlsx": "Excel",
+    ".zip": "Zip",
+}
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Report a library's failure to read `path` as the user's error."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except (OSError, UnicodeError, csv.Error, pa.ArrowException) as error:
+        if isinstance(error, UnicodeError) or "UTF8" in str(error):
+            cause = "is not UTF-8 text. Save it as CSV in UTF-8, or as Parquet."
+        elif isinstance(error, FileNotFoundError | PermissionError):
+            cause = "does not exist or may not be read. Check the path and its permissions."
+        elif "straddl" in str(error):
+            cause = "has a very long row or an unclosed quote. Close it, or save as Parquet."
+        else:
+            cause = f"is cut off or damaged ({str(error).strip()}). Copy or export it again."
+        raise UserError(f"{path} {cause}") from error
+
+
+class ParquetFile:
+    separator = None
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with pq.ParquetFile(path) as file:
+            self.names: list[str] = file.schema_arrow.names
+            self.types: list[pa.DataType] = file.schema_arrow.types
+            self.rows: int | None = file.metadata.num_rows
+
+    def batches(self, columns: Sequence[int], rows: int) -> Iterator[tuple[int, list[pa.Array]]]:
+        """Yield the number of rows and the arrays of `columns`, about `rows` at a time."""
+        names = [self.names[column] for column in columns]
+        # Without these options a whole row group is held in memory, however large.
+        with pq.ParquetFile(self.path, buffer_size=1 << 18, pre_buffer=False) as file:
+            for batch in file.iter_batches(rows, columns=names):
+                yield len(batch), [batch.column(name) for name in names]
+
+
+class CsvFile:
+    """Every cell is read as trimmed text, so that `007` and 2^64-1 arrive as they were typed."""
+
+    def __init__(self, path: Path, kind: Kind) -> None:
+        self.path = path
+        self.layout = find_layout(path, kind)
+        self.separator = self.layout.separator
+        self.names = self.layout.header or [f"column {n + 1}" for n in range(self.layout.width)]
+        self.types = [pa.string()] * self.layout.width
+        self.rows = None if self.layout.has_rows else 0
+
+    def batches(self, columns: Sequence[int], rows: int) -> Iterator[tuple[int, list[pa.Array]]]:
+        for block in self._blocks():
+            for start in range(0, len(block), rows):
+                batch = block.slice(start, rows)
+                yield len(batch), [pc.utf8_trim_whitespace(batch[column]) for column in columns]
+
+    def _blocks(self) -> Iterator[pa.RecordBatch]:
+        ragged = []
+
+        def on_ragged(row: arrow_csv.InvalidRow) -> str:
+            if row.text.startswith("#") or re.match(COMMENT + r'|[\s,;|"]*$', row.text):
+                return "skip"
+            ragged.append(row)
+            return "error"
+
+        names = [str(n) for n in range(self.layout.width)]
+        last = ""
+        try:
+            with arrow_csv.open_csv(
+                self.path,
+                arrow_csv.ReadOptions(
+                    use_threads=False,
+                    block_size=CSV_BLOCK_BYTES,
+                    skip_rows=self.layout.skip,
+                    column_names=names,
+                ),
+                arrow_csv.ParseOptions(
+                    delimiter=self.separator, newlines_in_values=True, invalid_row_handler=on_ragged
+                ),
+                arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+            ) as reader:
+                for block in filter(len, reader):
+                    last = block[-1][-1].as_py()
+                    yield self._data_rows(block)
+        except pa.ArrowInvalid as error:
+            if not ragged:
+                raise
+            raise UserError(
+                f"{self.path}: the row {ragged[0].text[:80]!r} has {ragged[0].actual_columns} "
+                f"cells, not {len(names)} separated by {self.separator!r}. Mend or remove the "
+                "row; if it is the last, the file may be cut off."
+            ) from error
+        # The parser lets an open quote swallow the rest of the file.
+        if last.endswith("\n"):
+            raise UserError(f"{self.path}: the quote before {last[:40]!r} never ends. Close it.")
+
+    def _data_rows(self, block: pa.RecordBatch) -> pa.RecordBatch:
+        """Drop comments, rows of blank cells, and the header repeated by joining files."""
+        first, header = block[0], self.layout.header
+        drop = pa.repeat(False, len(block))
+        # Blanks and comment marks sort before "&": one cheap test clears most blocks.
+        if pc.any(pc.less(first, "&")).as_py():
+            blank = (pc.equal(pc.utf8_trim_whitespace(cells), "") for cells in block.columns)
+            drop = pc.or_(
+                functools.reduce(pc.and_, blank), pc.match_substring_regex(first, COMMENT)
+            )
+        if header and pc.any(pc.equal(first, header[0])).as_py():
+            same = map(pc.equal, map(pc.utf8_trim_whitespace, block.columns), header)
+            drop = pc.or_(drop, functools.reduce(pc.and_, same))
+        return block.filter(pc.invert(drop)) if pc.any(drop).as_py() else block
+
+
+def open_file(path: Path, kind: Kind) -> ParquetFile | CsvFile:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    with reading(path), path.open("rb") as file:
+        if suffix in _OTHER_FORMATS:
+            raise unsupported(path, _OTHER_FORMATS[suffix])
+        if suffix in (".parquet", ".pq") or file.read(5) == b"PAR1\x15":
+            return ParquetFile(path)
+        return CsvFile(path, kind)

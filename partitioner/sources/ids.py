@@ -1,0 +1,141 @@
+"""Checks the user's ids and finds their positions."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from distgnn.errors import UserError
+from distgnn.partitioner.sources.tables import Cells
+from distgnn.store.format import MAX_NODES
+
+TEXT = pa.large_string()
+DENSE_SLOTS = 8
+"""Integer ids get a direct table if it needs at most this many slots a node."""
+
+
+def check_count(nodes: int, path: Path) -> None:
+    if nodes > MAX_NODES:
+        raise UserError(f"{path} has more than {MAX_NODES:,} nodes, the limit. Give a subgraph.")
+    if nodes < 1:
+        raise UserError(f"{path} describes no nodes. Check the export.")
+
+
+def keys_of(cells: Cells) -> pa.Array:
+    """Checked ids, as integers or as text."""
+    values, blank = cells.values, "is not an id. Fill the cell or remove the row."
+    if values.null_count:
+        cells.refuse(values.is_null(), blank)
+    if pa.types.is_integer(values.type):
+        return values
+    if pa.types.is_floating(values.type):
+        numbers = values.to_numpy()
+        exact = np.abs(numbers) < 2.0 ** (np.finfo(numbers.dtype).nmant + 1)
+        problem = "is not a whole number that a float holds exactly. Save ids as integers or text."
+        cells.refuse(~exact | (numbers != np.floor(numbers)), problem)
+        return pa.array(numbers.astype(np.int64))
+    try:
+        text = values.cast(TEXT)
+    except pa.ArrowException:
+        raise cells.error(0, "is not an id. Save ids as integers or text.") from None
+    cells.refuse(pc.equal(text, ""), blank)
+    return text
+
+
+def integers(values: pa.Array, decimals: bool = True) -> pa.Array | None:
+    """`values` as integers, if all are written as such: `7`, with `decimals` `7.0`, never `007`."""
+    if pa.types.is_integer(values.type):
+        return values
+    for kind in (pa.int64(), pa.uint64()):
+        with suppress(pa.ArrowInvalid):
+            # A cast goes on after a failure, slowly, so a few values are tried first.
+            values[:64].cast(kind)
+            numbers = values.cast(kind)
+            return numbers if numbers.cast(values.type).equals(values) else None
+    if decimals and pc.all(pc.match_substring_regex(values[:64], r"^-?\d+(\.0+)?$")).as_py():
+        return integers(_without_zeros(values), decimals=False)
+    return None
+
+
+def _without_zeros(text: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
+
+
+def joined(pieces: Sequence[pa.Array]) -> pa.ChunkedArray:
+    """Pieces of a column in one type: their own if they agree, else int64, else text."""
+    kinds = {piece.type for piece in pieces}
+    if len(kinds) == 1:
+        return pa.chunked_array(pieces)
+    if all(map(pa.types.is_integer, kinds)):
+        with suppress(pa.ArrowInvalid):
+            return pa.chunked_array([piece.cast(pa.int64()) for piece in pieces])
+    return pa.chunked_array([piece.cast(TEXT) for piece in pieces])
+
+
+class Index:
+    """Finds nodes' positions. Whole numbers match whether they are integers, decimals or text.
+
+    Attributes:
+        path: the file that lists the nodes.
+        group: how many ids `find` should be given at once. Arrow hashes the nodes anew for each
+            call, and that is a small share of a call several times their number.
+    """
+
+    def __init__(self, keys: pa.Array, path: Path) -> None:
+        numbers = integers(keys)
+        self.path = path
+        self.keys = keys if numbers is None else numbers
+        self.table: NDArray[np.int32] | None = None
+        self.group = 4 * len(keys)
+        if numbers is not None:
+            values = numbers.to_numpy()
+            self.low, self.high = int(values.min()), int(values.max())
+            if self.high < 2**63 and self.high - self.low < DENSE_SLOTS * len(keys):
+                self.table = np.full(self.high - self.low + 1, -1, np.int32)
+                self.table[values.astype(np.int64) - self.low] = np.arange(len(keys))
+                self.group = 0
+
+    def find(self, pieces: Sequence[pa.Array]) -> NDArray[np.int32]:
+        """The positions of the ids in `pieces`, which come from `keys_of`; -1 for unknown ones."""
+        if self.keys.type != TEXT:
+            pieces = [piece if (found := integers(piece)) is None else found for piece in pieces]
+        if self.table is not None and all(piece.type != TEXT for piece in pieces):
+            arrays = [piece.to_numpy() for piece in pieces]
+            if all(self.low <= int(a.min()) and int(a.max()) <= self.high for a in arrays):
+                slots = (np.subtract(a, self.low, dtype=np.int64) for a in arrays)
+                return np.concatenate([self.table.take(slot) for slot in slots])
+        keys, *rest = joined([self.keys, *pieces]).chunks
+        wanted = pa.chunked_array(rest, keys.type)
+        if keys.type == TEXT and self.keys.type != TEXT:
+            wanted = _without_zeros(wanted)
+        return pc.index_in(wanted, keys).fill_null(-1).to_numpy()
+
+
+class Unknown:
+    """Counts the ids that are not nodes, and keeps the first as an example."""
+
+    def __init__(self, index: Index) -> None:
+        self.index, self.count, self.example = index, 0, ""
+
+    def find(self, columns: Sequence[Cells]) -> NDArray[np.int32]:
+        """`Index.find` for the cells of `columns`, end to end."""
+        found = self.index.find([keys_of(cells) for cells in columns])
+        if found.min() < 0:
+            self.count += int((found < 0).sum())
+            row = int(found.argmin())
+            for cells in columns:
+                if not self.example and 0 <= row < len(cells.values):
+                    self.example = str(cells.error(row, f"is not a node of {self.index.path}"))
+                row -= len(cells.values)
+        return found
+
+    def check(self) -> None:
+        if self.count:
+            raise UserError(
+                f"{self.example} (unknown ids in all: {self.count:,}). "
+                "Add the missing nodes, or remove the rows that name them."
+            )

@@ -1,0 +1,86 @@
+"""Reads the CSV layout of OGB's node datasets: no headers, and a node's id is its row."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from distgnn import progress
+from distgnn.errors import UserError
+from distgnn.partitioner.sources.edges import read_edges
+from distgnn.partitioner.sources.features import Features, choose_features
+from distgnn.partitioner.sources.ids import Index, Unknown, check_count
+from distgnn.partitioner.sources.labels import read_labels
+from distgnn.partitioner.sources.source import Source
+from distgnn.partitioner.sources.tables import Cells, Table
+from distgnn.store.format import SPLITS
+
+
+def ogb_table(folder: Path, name: str) -> Table:
+    return Table(_path(folder, name), "bare")
+
+
+def read_ogb(folder: Path, edges: Table) -> Source:
+    raw = folder / "raw"
+    listed = _path(raw, "num-node-list")
+    reason = "Only datasets of one graph are supported."
+    sizes = [n for cells in _column(raw, "num-node-list", reason) for n in cells.values.to_pylist()]
+    if len(sizes) != 1 or not sizes[0].isdecimal():
+        raise UserError(f"{listed} must hold one number, the count of nodes. {reason}")
+    nodes = int(sizes[0])
+    check_count(nodes, listed)
+    ids = pa.array(np.arange(nodes))
+    index = Index(ids, listed)
+
+    labels = None
+    if _path(raw, "node-label").exists():
+        pieces = _column(raw, "node-label", "Only single class labels are supported.")
+        if (count := sum(len(cells.values) for cells in pieces)) != nodes:
+            raise UserError(
+                f"{_path(raw, 'node-label')} has {count:,} labels for {nodes:,} nodes. "
+                "Give each node a row, with -1 where the label is unknown."
+            )
+        labels = read_labels(pieces, untyped=True)
+    features = Features((), lambda: iter(()))
+    if _path(raw, "node-feat").exists():
+        table = ogb_table(raw, "node-feat")
+        check_count(len(table.named), table.path)
+        features = choose_features(table, table.named, (), nodes)
+        features = features._replace(columns=(("node-feat", len(table.named)),))
+    else:
+        progress.say(f"Features: none, as there is no {_path(raw, 'node-feat')}")
+    split = _read_split(folder / "split", index)
+    return Source(ids, *read_edges(edges, index), labels, split, *features)
+
+
+def _path(folder: Path, name: str) -> Path:
+    plain = folder / f"{name}.csv"
+    return plain if plain.exists() else folder / f"{name}.csv.gz"
+
+
+def _column(folder: Path, name: str, reason: str) -> list[Cells]:
+    table = ogb_table(folder, name)
+    if len(table.named) > 1:
+        raise UserError(f"{table.path} has {len(table.named)} columns, not one. {reason}")
+    return [cells for batch in table.scan(table.named) for cells in batch]
+
+
+def _read_split(folder: Path, index: Index) -> NDArray[np.int8] | None:
+    schemes = sorted(path for path in folder.glob("[!._]*") if path.is_dir())
+    if not schemes:
+        return None
+    others = f", the first of {len(schemes)}" * (len(schemes) > 1)
+    progress.say(f"Split: {schemes[0]}{others}")
+    member = np.zeros((len(SPLITS), len(index.keys)), bool)
+    unknown = Unknown(index)
+    for code, name in enumerate(SPLITS):
+        if pieces := _column(schemes[0], name, "List one node a row."):
+            member[code, unknown.find(pieces)] = True
+    unknown.check()
+    if len(twice := np.flatnonzero(member.sum(axis=0) > 1)):
+        raise UserError(
+            f"{schemes[0]} puts the node {twice[0]} in two splits (such nodes in all: "
+            f"{len(twice):,}). Keep each node in one."
+        )
+    return np.where(member.any(axis=0), member.argmax(axis=0), -1).astype(np.int8)
