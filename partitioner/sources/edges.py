@@ -10,16 +10,12 @@ from numpy.typing import NDArray
 from distgnn import progress
 from distgnn.errors import UserError
 from distgnn.partitioner.sources import tables
-from distgnn.partitioner.sources.ids import (
-    TEXT,
-    Index,
-    Unknown,
-    check_count,
-    integers,
-    joined,
-    keys_of,
-)
-from distgnn.partitioner.sources.tables import Cells, Table
+from distgnn.partitioner.sources.ids import Index, Unknown, check_count, integers, joined, keys_of
+from distgnn.partitioner.sources.numbers import MISSING, matches
+from distgnn.partitioner.sources.tables import TEXT, Cells, Table
+
+SMALL_IDS = 1 << 25
+"""With no node table, ids from 0 up to this are numbered through a table instead of a hash."""
 
 Positions = NDArray[np.int32]
 
@@ -34,29 +30,70 @@ def read_edges(table: Table, index: Index) -> tuple[Positions, Positions]:
 
 def read_edges_alone(table: Table) -> tuple[pa.Array, Positions, Positions]:
     """The distinct ids of the edges, sorted, and the ends of each edge among them."""
+    columns = _end_columns(table)
+    kinds = {table.types[name] for name in columns}
+    keep_text = not table.separator and kinds <= {pa.string(), TEXT}
+    try:
+        ids, positions, ends = _number_small_ids(table, columns)
+    except _NotSmall:
+        keys, ends = _number_any_ids(table, columns)
+        keys = keys if keep_text else _typed(keys, table)
+        ids = keys.unique().sort()
+        positions = pc.index_in(keys, ids).to_numpy()
+    check_count(len(ids), table.path)
+    for start in range(0, len(ends[0]), tables.BATCH_ROWS):
+        for piece in (end[start : start + tables.BATCH_ROWS] for end in ends):
+            piece[:] = positions.take(piece)
+    if len(kinds) == 1 and pa.types.is_integer(kind := kinds.pop()):
+        ids = ids.cast(kind)
+    return ids, *ends
+
+
+class _NotSmall(Exception):
+    """An id is not an integer below `SMALL_IDS`."""
+
+
+def _number_small_ids(
+    table: Table, columns: list[str]
+) -> tuple[pa.Array, Positions, tuple[Positions, Positions]]:
+    """The distinct ids, a table from id to position, and the edges as ids."""
+    present = np.zeros(SMALL_IDS, bool)
+
+    def mark(batch: list[Cells]) -> Positions:
+        pieces = [keys_of(cells) for cells in batch]
+        if table.separator:
+            pieces = [integers(piece) for piece in pieces]
+        if any(piece is None or piece.type == TEXT for piece in pieces):
+            raise _NotSmall
+        found = np.concatenate(pieces)
+        if found.min() < 0 or found.max() >= SMALL_IDS:
+            raise _NotSmall
+        present[found.astype(np.intp, copy=False)] = True
+        return found.astype(np.int32)
+
+    ends = _collect(table, columns, mark, lambda: 0)
+    ids = np.flatnonzero(present)
+    positions = np.zeros(ids.max(initial=0) + 1, np.int32)
+    positions[ids] = np.arange(len(ids))
+    return pa.array(ids), positions, ends
+
+
+def _number_any_ids(
+    table: Table, columns: list[str]
+) -> tuple[pa.Array, tuple[Positions, Positions]]:
+    """The distinct ids in the order met, and the edges as positions among them."""
     seen: list[pa.Array] = []
 
-    def number(columns: list[Cells]) -> Positions:
+    def number(batch: list[Cells]) -> Positions:
         # The ids seen so far go first, and so keep their numbers.
-        codes = joined([*seen, *map(keys_of, columns)]).dictionary_encode().chunks
+        codes = joined([*seen, *map(keys_of, batch)]).dictionary_encode().chunks
         new = codes[len(seen) :]
         seen[:] = [codes[-1].dictionary]
         check_count(len(seen[0]), table.path)
         return np.concatenate([chunk.indices.to_numpy() for chunk in new])
 
-    columns = _end_columns(table)
-    src, dst = _collect(table, columns, number, lambda: 4 * sum(map(len, seen)))
-    check_count(len(src) and len(seen[0]), table.path)
-    keys = seen[0]
-    if table.separator or not all(table.types[name] in (pa.string(), TEXT) for name in columns):
-        keys = _typed(keys, table)
-    ids = keys.unique().sort()
-    positions = pc.index_in(keys, ids).to_numpy()
-    for ends in (src, dst):
-        for start in range(0, len(ends), tables.BATCH_ROWS):
-            piece = ends[start : start + tables.BATCH_ROWS]
-            piece[:] = positions.take(piece)
-    return ids, src, dst
+    ends = _collect(table, columns, number, lambda: 4 * sum(map(len, seen)))
+    return seen[0], ends
 
 
 def _typed(keys: pa.Array, table: Table) -> pa.Array:
@@ -64,7 +101,12 @@ def _typed(keys: pa.Array, table: Table) -> pa.Array:
         return numbers
     # With no node table to check against, a total or a typing error would pass as a node.
     odd = keys.filter(pc.invert(pc.match_substring_regex(keys, r"^(0|-?[1-9]\d*)$")))
-    if 0 < len(odd) <= len(keys) / 2:
+    if len(odd) < len(keys):
+        if matches(odd, MISSING).all():
+            raise UserError(
+                f"{table.path} has {odd[0].as_py()!r} among integer ids, which marks a missing "
+                "value. Remove those rows or, if it is a node, list the nodes with --nodes."
+            )
         progress.say(
             f"{table.path}: ids are read as text, because {len(odd):,} of {len(keys):,} "
             f"are not plain integers, such as {odd[0].as_py()!r:.80}"
@@ -106,6 +148,8 @@ def _collect(
                 ends.resize(stop + stop // 16, refcheck=False)
             ends[start:stop] = piece
         start = stop
+    # Arrow's allocator would otherwise keep the batches' memory while the graph is partitioned.
+    pa.default_memory_pool().release_unused()
     return src[:start], dst[:start]
 
 

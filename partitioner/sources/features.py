@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from distgnn import progress
 from distgnn.errors import UserError
 from distgnn.partitioner.sources import numbers
-from distgnn.partitioner.sources.ids import TEXT
 from distgnn.partitioner.sources.numbers import is_numeric, matches
-from distgnn.partitioner.sources.tables import Table, listing
+from distgnn.partitioner.sources.tables import TEXT, Table, listing
 
 PIECE_BYTES = 32 << 20
 SAMPLE_ROWS = 1000

@@ -10,10 +10,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from distgnn.errors import UserError
-from distgnn.partitioner.sources.tables import Cells
+from distgnn.partitioner.sources.tables import TEXT, Cells
 from distgnn.store.format import MAX_NODES
 
-TEXT = pa.large_string()
 DENSE_SLOTS = 8
 """Integer ids get a direct table if it needs at most this many slots a node."""
 
@@ -38,6 +37,9 @@ def keys_of(cells: Cells) -> pa.Array:
         problem = "is not a whole number that a float holds exactly. Save ids as integers or text."
         cells.refuse(~exact | (numbers != np.floor(numbers)), problem)
         return pa.array(numbers.astype(np.int64))
+    if pa.types.is_decimal(values.type):
+        with suppress(pa.ArrowInvalid):
+            return values.cast(pa.int64())
     try:
         text = values.cast(TEXT)
     except pa.ArrowException:

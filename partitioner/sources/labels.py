@@ -5,9 +5,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distgnn import progress
-from distgnn.partitioner.sources.ids import TEXT, integers, joined
+from distgnn.partitioner.sources.ids import integers, joined
 from distgnn.partitioner.sources.numbers import MISSING, NUMBER, matches
-from distgnn.partitioner.sources.tables import Cells
+from distgnn.partitioner.sources.tables import TEXT, Cells
 
 _NOT_A_CLASS = (
     "is not a class, and only single class labels are supported. "

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from distgnn.errors import UserError
 from distgnn.partitioner.sources.features import Features, choose_features
-from distgnn.partitioner.sources.ids import TEXT, Index, check_count, integers, joined, keys_of
+from distgnn.partitioner.sources.ids import Index, check_count, joined, keys_of
 from distgnn.partitioner.sources.labels import read_labels
-from distgnn.partitioner.sources.tables import Cells, Table
+from distgnn.partitioner.sources.tables import TEXT, Cells, Table
 from distgnn.store.format import SPLITS
 
 _SPLIT_CODES = {name: code for code, name in enumerate(SPLITS)} | {"": -1}
@@ -63,10 +63,9 @@ def _read_ids(pieces: list[Cells], table: Table) -> tuple[pa.Array, Index]:
             f"(repeated rows in all: {len(repeated):,}). Keep one row, and one split, a node."
         )
     if table.separator:
-        numbers = integers(keys, decimals=False)
-        return keys if numbers is None else numbers, index
+        return index.keys, index
     if {piece.values.type for piece in pieces} == {keys.type}:
-        return keys, index
+        return keys, index  # Spares a second copy of long text.
     return joined([piece.values for piece in pieces]).combine_chunks(), index
 
 

@@ -7,8 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from distgnn.partitioner.sources.ids import TEXT
-from distgnn.partitioner.sources.tables import Cells
+from distgnn.partitioner.sources.tables import TEXT, Cells
 
 MISSING = r"|nan|#?n/?a|null|none|\\n|-|\?"
 NUMBER = (

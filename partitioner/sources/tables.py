@@ -17,6 +17,8 @@ from distgnn.partitioner.sources.files import open_file, reading
 from distgnn.partitioner.sources.layout import Kind
 
 BATCH_ROWS = 1 << 19
+TEXT = pa.large_string()
+"""The one type in which text is handed on: its 64-bit offsets let it be joined past 2 GB."""
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,7 @@ class Table:
                 for count, arrays in file.batches([places[n] for n in stored], rows or BATCH_ROWS):
                     found = dict(zip(stored, map(_plain, arrays), strict=True))
                     for key in keys.keys() - found.keys():
-                        found[key] = pa.repeat(pa.scalar(keys[key], pa.string()), count)
+                        found[key] = pa.repeat(pa.scalar(keys[key], TEXT), count)
                     yield [Cells(found[name], file.path, name, start) for name in columns]
                     start += count
 
@@ -132,13 +134,13 @@ def _names(names: list[str]) -> list[str]:
 
 
 def _plain(values: pa.Array) -> pa.Array:
-    """Undo encodings, and give all text 64-bit offsets so that it can be joined past 2 GB."""
+    """Undo encodings, so that readers see few types."""
     if isinstance(values, pa.ExtensionArray):
         values = values.storage
     if pa.types.is_dictionary(values.type):
         values = values.dictionary_decode()
     is_text = values.type in (pa.string(), pa.string_view(), pa.null())
-    return values.cast(pa.large_string()) if is_text else values
+    return values.cast(TEXT) if is_text else values
 
 
 def _parts(path: Path) -> list[Path]:
