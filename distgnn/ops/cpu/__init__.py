@@ -1,0 +1,1 @@
+"""The Numba kernels, and the code that splits their work among threads."""

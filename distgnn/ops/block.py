@@ -1,0 +1,98 @@
+"""One layer's edges."""
+
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal, NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+Norm = Literal["mean", "gcn"]
+Layout = Literal["add", "concat", "split"]
+
+
+class Scales(NamedTuple):
+    """An edge weighs `dst[i] * src[j]`, and a destination's own row `own[i]`. No `src` means 1."""
+
+    dst: Tensor
+    src: Tensor | None
+    own: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """The edges that one layer reads, in CSC form by destination. There are no self-loops.
+
+    Sources are named by their row in the layer's input `x`. Inside a batch the destinations come
+    first among the sources, so `dst_rows` counts up from 0. The first layer may instead read a
+    whole feature table in place; its rows are then stored ids.
+
+    Attributes:
+        indptr: [destinations + 1] int64, from 0. Destination `i` owns `indptr[i]:indptr[i + 1]`.
+        indices: [edges] int32, the row of each edge's source.
+        dst_rows: [destinations] int32, the row of each destination; no row occurs twice.
+        dst_ids: [destinations] int32, stored ids.
+        dst_degree: [destinations] int32, incoming edges in the stored graph, sampled or not.
+        src_norm: [sources] float32, (stored degree + 1) ** -0.5 for each row of `x`.
+        key: keys the dropout of this layer's output; see `hashing`.
+        derived: what ops have computed from the edges, kept for blocks that are used again.
+    """
+
+    indptr: Tensor
+    indices: Tensor
+    dst_rows: Tensor
+    dst_ids: Tensor
+    dst_degree: Tensor
+    src_norm: Tensor
+    key: int = 0
+    derived: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def num_dst(self) -> int:
+        return self.dst_rows.shape[0]
+
+    @property
+    def num_src(self) -> int:
+        return self.src_norm.shape[0]
+
+    @property
+    def num_edges(self) -> int:
+        return self.indices.shape[0]
+
+    def to(self, device: torch.device) -> Self:
+        moved: dict[str, Any] = {
+            item.name: value.to(device)
+            for item in fields(self)
+            if isinstance(value := getattr(self, item.name), Tensor)
+        }
+        return replace(self, **moved, derived={})
+
+    def kept(self) -> Tensor:
+        """[destinations] float32, the edges that each has here, or 1 where it has none."""
+        return self.indptr.diff().float().clamp_(min=1)
+
+    def stands_for(self) -> Tensor:
+        """[destinations] float32, how many stored edges each edge here stands for."""
+        return self.dst_degree / self.kept()
+
+    def scales(self, norm: Norm) -> Scales:
+        """The weights of a mean over neighbours, or of GCN's sum.
+
+        GCN's come from stored degrees, and the sum is scaled up for the edges that sampling left
+        out, so that its expectation is the sum over the whole graph.
+        """
+        if norm not in self.derived:
+            if norm == "mean":
+                scales = Scales(1 / self.kept(), None, self.src_norm.new_ones(self.num_dst))
+            else:
+                own = 1 / (self.dst_degree + 1)
+                scales = Scales(own.sqrt() * self.stands_for(), self.src_norm, own)
+            self.derived[norm] = scales
+        return self.derived[norm]
+
+
+class Activation(NamedTuple):
+    """ReLU, then dropout at `rate`. Row `i` drops what node `ids[i]` draws under `key`."""
+
+    ids: Tensor
+    key: int
+    rate: float

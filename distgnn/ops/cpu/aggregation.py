@@ -1,0 +1,78 @@
+"""`reference.aggregate`. Its backward pass is the same kernel on the transposed block."""
+
+import numpy as np
+from torch import Tensor
+
+from distgnn.ops import threads
+from distgnn.ops.block import Block, Layout, Norm
+from distgnn.ops.cpu import buffers
+from distgnn.ops.cpu.simd import GROUP, prefetch_row, weighted_sum
+from distgnn.ops.cpu.transpose import transposed
+from distgnn.ops.jit import Ints, Longs, Matrix, Vector, address, kernel, prefetch
+
+AHEAD = 12
+"""How many edges ahead a source's row is prefetched."""
+_ONES = np.empty(0, np.float32)
+
+
+def forward(block: Block, x: Tensor, norm: Norm, layout: Layout) -> Tensor:
+    width = x.shape[1] // 2 if layout == "split" else x.shape[1]
+    out = buffers.empty(block.num_dst, 2 * width if layout == "concat" else width)
+    dst, src, own = block.scales(norm)
+    edges = block.indptr.numpy(), block.indices, block.dst_rows
+    scales = dst, _ONES if src is None else src, own
+    threads.over_ranges(_aggregate, edges[0], width, *edges, *scales, x, out)
+    return out
+
+
+def backward(block: Block, grad: Tensor, norm: Norm, columns: int) -> Tensor:
+    """The gradient of an `x` that has so many `columns`."""
+    out = buffers.empty(block.num_src, columns)
+    dst, src, own = block.scales(norm)
+    by_source = transposed(block)
+    own_by_source = np.zeros(block.num_src, np.float32)
+    own_by_source[block.dst_rows.numpy()] = own.numpy()
+    edges = by_source.indptr, by_source.dst, by_source.own
+    scales = _ONES if src is None else src, dst, own_by_source
+    threads.over_ranges(_aggregate, edges[0], columns, *edges, *scales, grad, out)
+    return out
+
+
+@kernel
+def _aggregate(
+    start: int,
+    stop: int,
+    indptr: Longs,
+    indices: Ints,
+    own: Ints,
+    row_scale: Vector,
+    column_scale: Vector,
+    own_scale: Vector,
+    x: Matrix,
+    out: Matrix,
+) -> None:
+    """Where `x` or `out` is twice as wide as the other, its right half is for the neighbours."""
+    width = min(x.shape[1], out.shape[1])
+    x_shift, out_shift = 4 * (x.shape[1] - width), 4 * (out.shape[1] - width)
+    rows, weights = np.empty(GROUP, np.int64), np.empty(GROUP, np.float32)
+    last_edge = indptr[stop] - 1
+    for i in range(start, stop):
+        prefetch_row(address(x, own[min(i + 2, stop - 1)]), width)
+        rows[0], weights[0] = address(x, own[i]), own_scale[i]
+        count, add = int(own[i] >= 0), False
+        if out_shift:
+            weighted_sum(address(out, i), rows, weights, count, width, add)
+            count = 0
+        scale = row_scale[i] if len(row_scale) else np.float32(1)
+        edge, end = indptr[i], indptr[i + 1]
+        while edge < end or not add:
+            while edge < end and count < GROUP:
+                coming = indices[min(edge + AHEAD, last_edge)]
+                prefetch_row(address(x, coming) + x_shift, width)
+                rows[count], weights[count] = address(x, indices[edge]) + x_shift, scale
+                if len(column_scale):
+                    prefetch(address(column_scale, coming))
+                    weights[count] *= column_scale[indices[edge]]
+                count, edge = count + 1, edge + 1
+            weighted_sum(address(out, i) + out_shift, rows, weights, count, width, add)
+            count, add = 0, True

@@ -1,0 +1,39 @@
+"""Large outputs, recycled from step to step. Fresh memory would cost a page fault for each page."""
+
+import math
+import weakref
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+SMALL = 1 << 16
+"""Up to this many floats, the system allocator recycles well enough."""
+SPARE = 32
+"""The most buffers that wait for reuse."""
+
+_free: list[NDArray[np.float32]] = []
+
+
+def empty(*shape: int) -> Tensor:
+    """An uninitialised float32 tensor whose memory returns to the pool when its last view dies."""
+    size = math.prod(shape)
+    if size <= SMALL:
+        return torch.empty(shape, dtype=torch.float32)
+    fitting = [(len(spare), i) for i, spare in enumerate(_free) if size <= len(spare) <= 2 * size]
+    if fitting:
+        buffer = _free.pop(min(fitting)[1])
+    else:
+        del _free[:-SPARE]
+        # Batches differ in size. The margin takes no memory until it is used.
+        buffer = np.empty(size + size // 4 + 16, np.float32)
+        buffer = buffer[-buffer.ctypes.data % 64 // 4 :]  # starts a cache line
+    view = buffer[:size].reshape(shape)
+    weakref.finalize(view, _free.append, buffer)
+    return torch.from_numpy(view)
+
+
+def release() -> None:
+    """Give the waiting buffers back to the system."""
+    _free.clear()

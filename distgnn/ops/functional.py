@@ -1,0 +1,125 @@
+"""The differentiable ops that layers call. `reference` defines each of them.
+
+Float32 tensors on the CPU go to the kernels, and all others to the reference.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+from torch.autograd.function import once_differentiable
+
+from distgnn.ops import reference
+from distgnn.ops.block import Activation, Block, Layout, Norm
+from distgnn.ops.cpu import aggregation, attention, dense, normalisation
+
+
+def has_kernels(x: Tensor) -> bool:
+    return x.is_cpu and x.dtype == torch.float32
+
+
+def _check_rows(block: Block, x: Tensor) -> None:
+    # The kernels do not check bounds.
+    if len(x) != block.num_src:
+        raise ValueError(f"The block has {block.num_src} sources, but x has {len(x)} rows.")
+
+
+def aggregate(block: Block, x: Tensor, norm: Norm, layout: Layout) -> Tensor:
+    _check_rows(block, x)
+    if not has_kernels(x):
+        return reference.aggregate(block, x, norm, layout)
+    return _Aggregate.apply(block, x.contiguous(), norm, layout)
+
+
+def attend(block: Block, x: Tensor, a_src: Tensor, a_dst: Tensor) -> Tensor:
+    _check_rows(block, x)
+    if not has_kernels(x):
+        return reference.attend(block, x, a_src, a_dst)
+    return _Attend.apply(block, x.contiguous(), a_src.contiguous(), a_dst.contiguous())
+
+
+def linear(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: Activation | None = None
+) -> Tensor:
+    if not has_kernels(x):
+        return reference.linear(x, weight, bias, activation)
+    return _Dense.apply(x.contiguous(), weight.contiguous(), bias, activation)
+
+
+def activate(x: Tensor, bias: Tensor | None, activation: Activation | None) -> Tensor:
+    if not has_kernels(x):
+        return reference.activate(x, bias, activation)
+    return _Dense.apply(x.contiguous(), None, bias, activation)
+
+
+def layer_norm(x: Tensor, weight: Tensor) -> Tensor:
+    if not has_kernels(x):
+        return reference.layer_norm(x, weight)
+    return _LayerNorm.apply(x.contiguous(), weight)
+
+
+class _Aggregate(Function):
+    @staticmethod
+    def forward(ctx: Any, block: Block, x: Tensor, norm: Norm, layout: Layout) -> Tensor:
+        ctx.block, ctx.norm, ctx.columns = block, norm, x.shape[1]
+        return aggregation.forward(block, x, norm, layout)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        d_x = aggregation.backward(ctx.block, grad.contiguous(), ctx.norm, ctx.columns)
+        return None, d_x, None, None
+
+
+class _Attend(Function):
+    @staticmethod
+    def forward(ctx: Any, block: Block, x: Tensor, a_src: Tensor, a_dst: Tensor) -> Tensor:
+        out, alpha = attention.forward(block, x, a_src, a_dst)
+        ctx.block = block
+        ctx.save_for_backward(x, a_src, a_dst, alpha)
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        x, a_src, a_dst, alpha = ctx.saved_tensors
+        of_x = ctx.needs_input_grad[1]
+        return None, *attention.backward(ctx.block, grad.contiguous(), x, a_src, a_dst, alpha, of_x)
+
+
+class _Dense(Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        weight: Tensor | None,
+        bias: Tensor | None,
+        activation: Activation | None,
+    ) -> Tensor:
+        out = dense.forward(x, weight, bias, activation)
+        ctx.rate = activation.rate if activation else 0.0
+        ctx.save_for_backward(None if weight is None else x, weight, out if activation else None)
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        x, weight, out = ctx.saved_tensors
+        of_x, _, of_bias, _ = ctx.needs_input_grad
+        grad = grad.contiguous()
+        x = grad if x is None else x  # With no product, only its shape is read.
+        d_x, d_weight, d_bias = dense.backward(grad, x, weight, out, ctx.rate, of_x)
+        return d_x, d_weight, d_bias if of_bias else None, None
+
+
+class _LayerNorm(Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return normalisation.forward(x, weight)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        return normalisation.backward(grad.contiguous(), *ctx.saved_tensors)

@@ -1,0 +1,98 @@
+"""Compiling kernels with Numba.
+
+Kernels are serial and release the GIL; `threads` runs them over ranges. Numba's own `parallel=True`
+would load a second OpenMP runtime beside torch's, or abort when two threads enter it.
+"""
+
+import functools
+import hashlib
+import inspect
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import filelock
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, register_jitable
+from numpy.typing import NDArray
+
+from distgnn.folders import cache_folder
+
+Flags = Annotated[NDArray[np.bool_], types.bool_[::1]]
+Ints = Annotated[NDArray[np.int32], types.int32[::1]]
+Longs = Annotated[NDArray[np.int64], types.int64[::1]]
+Vector = Annotated[NDArray[np.float32], types.float32[::1]]
+Matrix = Annotated[NDArray[np.float32], types.float32[:, ::1]]
+
+_SCALARS = {int: types.int64, float: types.float32, bool: types.bool_}
+# NaN and infinity keep their meaning, so that a run that diverges is noticed.
+_OPTIONS = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "numpy"}
+_compiling = threading.Lock()
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def helper(function: Function) -> Function:
+    """Let kernels call `function`. Called from Python, it stays plain Python."""
+    return register_jitable(forceinline=True, **_OPTIONS)(function)
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile `function` at its first call, for the types in its annotations, and cache it on disk.
+
+    CPU tensors may be passed for arrays. Another dtype or layout is a `TypeError`.
+    """
+
+    @functools.cache
+    def compiled() -> Callable[..., Any]:
+        signature = tuple(
+            _SCALARS.get(parameter.annotation) or parameter.annotation.__metadata__[0]
+            for parameter in inspect.signature(function).parameters.values()
+        )
+        folder = cache_folder() / "kernels" / _fingerprint()
+        folder.mkdir(parents=True, exist_ok=True)
+        # Numba does not lock its cache, and reads the folder from a global setting.
+        with _compiling, filelock.FileLock(folder / f"{function.__name__}.lock"):
+            before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+            try:
+                return numba.njit(signature, cache=True, nogil=True, **_OPTIONS)(function)
+            finally:
+                numba.config.CACHE_DIR = before
+
+    @functools.wraps(function)
+    def call(*args: Any) -> Any:
+        return compiled()(*[a.numpy(force=True) if hasattr(a, "numpy") else a for a in args])
+
+    return call
+
+
+@functools.cache
+def _fingerprint() -> str:
+    """Names the helpers' source. Numba notices edits only to the file of the kernel itself."""
+    files = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
+
+
+@intrinsic
+def prefetch(context: Any, address: Any) -> Any:
+    """Start loading the cache line at `address`, which need not be valid."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        word = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        pointer = builder.inttoptr(args[0], cgutils.voidptr_t)
+        builder.call(function, [pointer, word(0), word(3), word(1)])  # read, keep, data
+
+    return types.void(types.int64), build
+
+
+@helper
+def address(array: NDArray[Any], row: Any) -> int:
+    """Where `array[row]` starts in memory."""
+    return np.int64(array.ctypes.data) + row * array.strides[0]

@@ -1,0 +1,60 @@
+"""Small graphs for the tests."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+
+from distgnn.ops.block import Block
+
+
+def random_block(seed, sources=40, destinations=25, longest=9):
+    """A sampled block with empty rows, one hub, and destinations scattered among the sources."""
+    rng = np.random.default_rng(seed)
+    counts = rng.integers(0, longest + 1, destinations)
+    if destinations and longest:
+        counts[0] = sources
+    rows = [rng.choice(sources, min(count, sources), replace=False) for count in counts]
+    counts = np.array([len(row) for row in rows], np.int64)
+    return Block(
+        indptr=torch.tensor([0, *np.cumsum(counts)], dtype=torch.int64),
+        indices=torch.tensor([j for row in rows for j in row], dtype=torch.int32),
+        dst_rows=torch.tensor(rng.permutation(sources)[:destinations], dtype=torch.int32),
+        dst_ids=torch.tensor(rng.integers(0, 2**31, destinations), dtype=torch.int32),
+        dst_degree=torch.tensor(counts + rng.integers(0, 4, destinations), dtype=torch.int32),
+        src_norm=torch.tensor(rng.uniform(0.1, 1, sources), dtype=torch.float32),
+        key=seed,
+    )
+
+
+def whole_block(adjacency):
+    """The block of a whole graph, where `adjacency[i, j]` is an edge from j to i."""
+    degree = adjacency.sum(1).int()
+    nodes = torch.arange(len(adjacency), dtype=torch.int32)
+    indptr = torch.nn.functional.pad(degree.cumsum(0), (1, 0))
+    indices = adjacency.nonzero()[:, 1].int().contiguous()
+    return Block(indptr, indices, nodes, nodes, degree, (degree + 1).float().rsqrt())
+
+
+def community_tables(nodes=300, classes=3, degree=6, width=12, seed=0):
+    """The edge and node columns of a graph whose communities are its classes."""
+    rng = np.random.default_rng(seed)
+    label = np.arange(nodes) % classes
+    src = rng.integers(0, nodes, nodes * degree // 2)
+    dst = rng.integers(0, nodes // classes, len(src)) * classes + label[src]
+    dst = np.where(rng.random(len(src)) < 0.15, rng.integers(0, nodes, len(src)), dst)
+    features = rng.normal(size=(classes, width))[label] * 0.4 + rng.normal(size=(nodes, width))
+    return {"src": src, "dst": dst}, {
+        "id": np.arange(nodes),
+        "features": list(features.astype(np.float32)),
+        "label": label,
+        "split": rng.choice(["train", "valid", "test"], nodes, p=[0.4, 0.3, 0.3]),
+    }
+
+
+def write_dataset(folder, edges, nodes=None):
+    folder.mkdir(parents=True)
+    pq.write_table(pa.table(edges), folder / "edges.parquet")
+    if nodes is not None:
+        pq.write_table(pa.table(nodes), folder / "nodes.parquet")
+    return folder

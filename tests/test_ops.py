@@ -1,0 +1,172 @@
+"""Each kernel equals its plain torch reference, in values and in gradients."""
+
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import torch
+from graphs import random_block
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from distgnn.ops import functional, hashing, reference, threads
+from distgnn.ops.block import Activation
+from distgnn.ops.cpu import buffers, dense, sampling
+
+seeds = st.integers(0, 10_000)
+widths = st.sampled_from([1, 3, 8, 31, 32, 47, 100, 300])
+blocks = st.builds(
+    random_block,
+    seeds,
+    destinations=st.sampled_from([25, 0, 1, 40]),
+    longest=st.sampled_from([9, 0]),
+)
+
+
+@pytest.fixture(autouse=True, scope="module", params=[1, 3], ids=lambda count: f"{count} threads")
+def small_pieces(request):
+    """Small inputs are split into ranges and tiles, and use recycled buffers."""
+    with pytest.MonkeyPatch.context() as patch, threads.use(request.param):
+        patch.setattr(threads, "GRAIN", 1)
+        patch.setattr(dense, "TILE", 7)
+        patch.setattr(buffers, "SMALL", 4)
+        yield
+
+
+def assert_equals_reference(call, *shapes):
+    """`call(ops, *tensors)` agrees between the kernels in float32 and the reference in float64."""
+    generator = torch.Generator().manual_seed(0)
+    ours = [torch.randn(shape, generator=generator).requires_grad_() for shape in shapes]
+    theirs = [tensor.detach().double().requires_grad_() for tensor in ours]
+    out, expected = call(functional, *ours), call(reference, *theirs)
+    grad = torch.randn(out.shape, generator=generator)
+    out.backward(grad)
+    expected.backward(grad.double())
+    for got, want in [
+        (out, expected),
+        *((a.grad, b.grad) for a, b in zip(ours, theirs, strict=True)),
+    ]:
+        torch.testing.assert_close(got.double(), want, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("norm", ["mean", "gcn"])
+@pytest.mark.parametrize("layout", ["add", "concat", "split"])
+@given(block=blocks, width=widths)
+def test_aggregate(norm, layout, block, width):
+    shape = (block.num_src, 2 * width if layout == "split" else width)
+    assert_equals_reference(lambda ops, x: ops.aggregate(block, x, norm, layout), shape)
+
+
+@pytest.mark.parametrize("sliced", [False, True])
+@given(block=blocks, width=widths, heads=st.integers(1, 5))
+def test_attend(sliced, block, width, heads):
+    assert_equals_reference(
+        lambda ops, x, a, b: ops.attend(block, x, a / width**0.5, b / width**0.5),
+        (block.num_src, heads * width if sliced else width),
+        (heads, width),
+        (heads, width),
+    )
+
+
+def test_attention_survives_huge_scores():
+    block, x, a = random_block(0), torch.randn(40, 8) * 1e3, torch.randn(2, 8) * 10
+    out = functional.attend(block, x, a, a)
+    torch.testing.assert_close(out, reference.attend(block, x, a, a), rtol=1e-2, atol=1.0)
+
+
+@pytest.mark.parametrize("rate", [None, 0.0, 0.3])
+@given(block=blocks, width=widths, groups=st.integers(1, 3))
+def test_linear_and_activate(rate, block, width, groups):
+    activation = None if rate is None else Activation(block.dst_ids, block.key, rate)
+    rows = block.num_dst
+    assert_equals_reference(
+        lambda ops, x, w, b: ops.linear(x, w, b, activation),
+        (rows, groups * 5),
+        (groups, 5, width),
+        (groups * width,),
+    )
+    assert_equals_reference(
+        lambda ops, x, b: ops.activate(x, b, activation), (rows, width), (width,)
+    )
+
+
+@given(rows=st.integers(0, 30), width=st.sampled_from([1, 8, 47, 300]))
+def test_layer_norm(rows, width):
+    assert_equals_reference(lambda ops, x, w: ops.layer_norm(x, w), (rows, width), (width,))
+
+
+def test_dropout_is_independent_across_nodes_columns_and_steps():
+    ids = torch.arange(4000, dtype=torch.int32)
+    masks = [
+        functional.activate(torch.ones(4000, 64), None, Activation(ids, key, 0.25))
+        for key in (hashing.key(0, hashing.Purpose.DROPOUT, step) for step in (0, 1))
+    ]
+    assert masks[0].mean() == pytest.approx(1, abs=0.005)
+    assert (masks[0] == 0).float().mean() == pytest.approx(0.25, abs=0.005)
+    correlation = torch.cat([masks[0], masks[0].roll(1, 0), masks[1]], 1).T.corrcoef()
+    assert (correlation - torch.eye(192)).abs().max() < 0.08
+
+
+def test_nan_passes_through_the_activation():
+    x = torch.full((2, 40), torch.nan)
+    assert functional.activate(x, None, Activation(torch.arange(2).int(), 0, 0.0)).isnan().all()
+
+
+def test_an_input_of_the_wrong_length_is_refused():
+    with pytest.raises(ValueError, match="40 sources, but x has 39 rows"):
+        functional.aggregate(random_block(0), torch.zeros(39, 4), "mean", "add")
+
+
+def test_a_buffer_is_recycled_only_after_its_last_view_dies():
+    buffers.release()
+    first = buffers.empty(50, 20)
+    where, view = first.data_ptr(), first[3:].numpy()
+    del first
+    second = buffers.empty(50, 20)
+    assert second.data_ptr() != where
+    del view
+    assert buffers.empty(40, 20).data_ptr() == where
+
+
+def rows_of(indptr, ids):
+    return [sorted(ids[start:stop].tolist()) for start, stop in pairwise(indptr.tolist())]
+
+
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("confined", [False, True])
+@given(seed=seeds, fanout=st.sampled_from([1, 3, 30, None]), count=st.sampled_from([50, 0, 1]))
+def test_neighbours(shared, confined, seed, fanout, count):
+    graph, rng = random_block(seed, 120, 120, longest=12), np.random.default_rng(seed)
+    nodes = torch.tensor([0, *rng.permutation(119) + 1][:count], dtype=torch.int32)
+    inside = torch.tensor(rng.random(120) < 0.6) if confined else None
+    arguments = graph.indptr, graph.indices, nodes, fanout, seed, shared, inside
+    chosen = rows_of(*sampling.neighbours(*arguments))
+    assert chosen == rows_of(*reference.neighbours(*arguments))
+    everything = rows_of(graph.indptr, graph.indices)
+    for node, row in zip(nodes, chosen, strict=True):
+        candidates = {j for j in everything[node] if inside is None or inside[j]}
+        assert set(row) <= candidates
+        assert len(set(row)) == len(row) == min(len(candidates), fanout or 120)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_every_pair_of_neighbours_is_equally_likely(shared):
+    star = torch.tensor([0, 8]), torch.arange(1, 9).int(), torch.zeros(1).int()
+    keys = (hashing.key(0, hashing.Purpose.NEIGHBOURS, step) for step in range(2800))
+    pairs = [sorted(sampling.neighbours(*star, 2, key, shared)[1].tolist()) for key in keys]
+    counts = np.unique(pairs, axis=0, return_counts=True)[1]
+    assert len(counts) == 28
+    assert stats.chisquare(counts).pvalue > 0.001
+
+
+@given(seed=seeds)
+def test_relabelling_puts_the_destinations_first(seed):
+    rng, numbering = np.random.default_rng(seed), sampling.Numbering(50)
+    for _ in range(2):
+        nodes = torch.tensor(rng.permutation(50)[: rng.integers(10)], dtype=torch.int32)
+        ids = torch.tensor(rng.integers(0, 50, rng.integers(200)), dtype=torch.int32)
+        rows = ids.clone()
+        found = numbering.relabel(nodes, rows)
+        assert found.tolist() == list(dict.fromkeys([*nodes.tolist(), *ids.tolist()]))
+        assert torch.equal(found[rows], ids)
