@@ -10,12 +10,23 @@ from numpy.typing import NDArray
 from distgnn import progress
 from distgnn.errors import UserError
 from distgnn.partitioner.sources import tables
-from distgnn.partitioner.sources.ids import Index, Unknown, check_count, integers, joined, keys_of
+from distgnn.partitioner.sources.ids import (
+    Index,
+    Unknown,
+    check_count,
+    integers,
+    joined,
+    keys_of,
+    report_text_ids,
+)
 from distgnn.partitioner.sources.numbers import MISSING, matches
 from distgnn.partitioner.sources.tables import TEXT, Cells, Table
 
 SMALL_IDS = 1 << 25
 """With no node table, ids from 0 up to this are numbered through a table instead of a hash."""
+
+STRAY_IDS = 10
+"""Up to this many words among integer ids are taken for mistakes, such as a row of totals."""
 
 Positions = NDArray[np.int32]
 
@@ -37,7 +48,7 @@ def read_edges_alone(table: Table) -> tuple[pa.Array, Positions, Positions]:
         ids, positions, ends = _number_small_ids(table, columns)
     except _NotSmall:
         keys, ends = _number_any_ids(table, columns)
-        keys = keys if keep_text else _typed(keys, table)
+        keys = keys if keep_text else _typed(keys, ends, table)
         ids = keys.unique().sort()
         positions = pc.index_in(keys, ids).to_numpy()
     check_count(len(ids), table.path)
@@ -96,21 +107,27 @@ def _number_any_ids(
     return seen[0], ends
 
 
-def _typed(keys: pa.Array, table: Table) -> pa.Array:
+def _typed(keys: pa.Array, ends: tuple[Positions, Positions], table: Table) -> pa.Array:
+    """Integers if all ids are. With no node table to check against, dirt would pass as a node."""
     if (numbers := integers(keys)) is not None:
         return numbers
-    # With no node table to check against, a total or a typing error would pass as a node.
-    odd = keys.filter(pc.invert(pc.match_substring_regex(keys, r"^(0|-?[1-9]\d*)$")))
-    if len(odd) < len(keys):
-        if matches(odd, MISSING).all():
-            raise UserError(
-                f"{table.path} has {odd[0].as_py()!r} among integer ids, which marks a missing "
-                "value. Remove those rows or, if it is a node, list the nodes with --nodes."
-            )
-        progress.say(
-            f"{table.path}: ids are read as text, because {len(odd):,} of {len(keys):,} "
-            f"are not plain integers, such as {odd[0].as_py()!r:.80}"
+    if (rounded := pc.match_substring_regex(keys, r"^\d(\.\d+)?E\+\d+$")).true_count:
+        raise UserError(
+            f"{table.path} has the id {keys.filter(rounded)[0].as_py()!r}, a number as a "
+            "spreadsheet rounds it. Export the ids in full, or list the nodes with --nodes."
         )
+    is_word = ~matches(keys, r"-?\d+(\.0+)?")
+    words = keys.filter(is_word)
+    if 0 < len(words) <= STRAY_IDS and len(words) < len(keys):
+        missing = matches(words, MISSING).all()
+        # Edges from names to numbers have words at half of their ends.
+        if missing or sum(is_word[end].sum() for end in ends) < len(ends[0]):
+            what = "marks a missing value" if missing else "looks like a title, total or mistake"
+            raise UserError(
+                f"{table.path} has {words[0].as_py()!r:.80} among integer ids, which {what}. "
+                "Remove those rows or, if it is a node, list the nodes with --nodes."
+            )
+    report_text_ids(keys, table.path)
     return keys
 
 

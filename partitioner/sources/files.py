@@ -60,6 +60,7 @@ class ParquetFile:
             self.names: list[str] = file.schema_arrow.names
             self.types: list[pa.DataType] = file.schema_arrow.types
             self.rows: int | None = file.metadata.num_rows
+            self.index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
 
     def batches(self, columns: Sequence[int], rows: int) -> Iterator[tuple[int, list[pa.Array]]]:
         """Yield the number of rows and the arrays of `columns`, about `rows` at a time."""
@@ -80,6 +81,7 @@ class CsvFile:
         self.names = self.layout.header or [f"column {n + 1}" for n in range(self.layout.width)]
         self.types = [pa.string()] * self.layout.width
         self.rows = None if self.layout.has_rows else 0
+        self.index: list[str] = []
 
     def batches(self, columns: Sequence[int], rows: int) -> Iterator[tuple[int, list[pa.Array]]]:
         for block in self._blocks():
@@ -137,8 +139,9 @@ class CsvFile:
             drop = pc.or_(
                 functools.reduce(pc.and_, blank), pc.match_substring_regex(first, COMMENT)
             )
-        if header and pc.any(pc.equal(first, header[0])).as_py():
-            same = map(pc.equal, map(pc.utf8_trim_whitespace, block.columns), header)
+        if header and pc.any(pc.ends_with(first, header[0])).as_py():
+            trimmed = (pc.utf8_trim(cells, "\ufeff \t") for cells in block.columns)
+            same = map(pc.equal, trimmed, header)
             drop = pc.or_(drop, functools.reduce(pc.and_, same))
         return block.filter(pc.invert(drop)) if pc.any(drop).as_py() else block
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from distgnn import progress
 from distgnn.errors import UserError
 from distgnn.partitioner.sources.tables import TEXT, Cells
 from distgnn.store.format import MAX_NODES
@@ -65,6 +66,23 @@ def integers(values: pa.Array, decimals: bool = True) -> pa.Array | None:
 
 def _without_zeros(text: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
+
+
+def report_text_ids(ids: pa.Array, path: Path) -> None:
+    """Say what is surprising about the distinct text ids of a CSV file."""
+    odd = ids.filter(pc.invert(pc.match_substring_regex(ids, r"^(0|-?[1-9]\d*)$")))
+    if 0 < len(odd) < len(ids):
+        progress.say(
+            f"{path}: ids are read as text, because {len(odd):,} of {len(ids):,} "
+            f"are not plain integers, such as {odd[0].as_py()!r:.80}"
+        )
+    counts = pc.utf8_lower(pc.utf8_normalize(ids, "NFKD")).value_counts()
+    if len(counts) < len(ids):
+        example = counts.field("values")[int(np.argmax(counts.field("counts")))].as_py()
+        progress.say(
+            f"{path}: ids that differ only in letter case or Unicode form, such as those for "
+            f"{example!r:.80}, are separate nodes"
+        )
 
 
 def joined(pieces: Sequence[pa.Array]) -> pa.ChunkedArray:

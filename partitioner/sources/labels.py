@@ -29,8 +29,9 @@ def read_labels(pieces: list[Cells], untyped: bool) -> pa.Array | None:
     # Beside other names `NA` may be a class; beside numbers or booleans it cannot.
     absent, number = matches(text, MISSING), matches(text, NUMBER + "|-?inf")
     numeric, boolean = (absent | number).all(), (absent | matches(text, "true|false")).all()
-    missing = absent if numeric or boolean else matches(text, "|nan")
-    bad = matches(text, r"\[.*\]")
+    missing = absent if numeric or boolean else matches(text, r"|nan|null|\\n|#n/a")
+    # Lists, and a spreadsheet's errors such as `#DIV/0!`.
+    bad = matches(text, r"\[.*\]|#(div/0|ref|value|num|null)!|#name\?")
     if numeric and pa.types.is_floating(classes.type):
         values = classes.to_numpy()
         bad = ~missing & (np.isinf(values) | (values != np.floor(values)))
@@ -45,6 +46,10 @@ def read_labels(pieces: list[Cells], untyped: bool) -> pa.Array | None:
         progress.say("The only labels are -1 and 1, so -1 is a class, not the mark of an unknown")
     else:
         missing |= minus_one
+    # A stray word turns numbers into text, and `NA` beside names may have meant a blank.
+    doubtful = ~missing & (~number if number.sum() > len(number) / 2 else absent)
+    if doubtful.any():
+        progress.say(f"The label {text.filter(doubtful)[0].as_py()!r:.80} is read as a class")
     classes = pc.if_else(missing, None, text if is_text else classes)
     if untyped and boolean:
         classes = pc.equal(pc.utf8_lower(classes), "true")

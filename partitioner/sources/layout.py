@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -17,10 +18,11 @@ Kind = Literal["edges", "nodes", "bare"]
 """An edge table may have a header, a node table must, and a bare table has none."""
 
 SAMPLE_LINES = 200
-COMMENT = r"^[#%]+(\s|$)"
+COMMENT = r"^[#%]+( +|$)"
 """Ids such as `#python` are not comments, so the mark needs a space after it."""
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_KEY_NAMES = {"edges": {"src", "dst"}, "nodes": {"id"}}
 _HEADER_WORDS = re.compile(
     r"(src|dst|dest|destination|source|target|from|to|start|end|head|tail|parent|child"
     r"|node|vertex|user|item|id|name|[12_ :#.-])+",
@@ -44,28 +46,40 @@ def find_layout(path: Path, kind: Kind) -> Layout:
     lines = _first_lines(path)
     # A quoted vector can be longer than the csv module's default limit.
     csv.field_size_limit(max(csv.field_size_limit(), 1 << 30))
-    rows_by = {mark: _rows(lines, mark) for mark in "\t;,| "}
-    separator = max("\t;,|", key=lambda mark: _agreement(rows_by[mark]))
-    if _agreement(rows_by[separator]) < 0.5 < _agreement(rows_by[" "]):
-        separator = " "
+    # Comments are blanked, not removed, so that line numbers hold.
+    data = ["\n" if re.match(COMMENT, line) else line for line in lines]
+    rows_by = {mark: _rows(data, mark) for mark in "\t;,| "}
+    separator = _find_separator(rows_by)
     rows = rows_by[separator]
     if not rows:
         return Layout(separator, 0, [], 0, False)
-    cells = list(rows.values())
+    numbers, cells = list(rows), list(rows.values())
     width = _usual_width(cells)
-    at = None if kind == "bare" else _find_header(path, cells, width, kind)
-    if at is None:
+    if kind == "bare":
         return Layout(separator, width, [], 0, True)
-    for title in (list(filter(None, row)) for row in cells[:at]):
-        if len(title) > 1 and all(map(_NUMBER.fullmatch, title)):
-            raise UserError(f"{path} has the data {title} above its header. Put the header first.")
-        progress.say(f"{path}: skipped the title {' '.join(title)!r}")
-    header = [cells[at][0].lstrip("#"), *cells[at][1:]]
-    return Layout(separator, len(header), header, list(rows)[at], at + 1 < len(cells))
+
+    at = next((at for at, row in enumerate(cells) if _names_keys(row, kind)), None)
+    if at is None:
+        # NumPy's savetxt writes the header as a comment.
+        above = [re.sub(COMMENT, "", line) for line in lines[: numbers[0] - 1]][-1:]
+        for row in _rows(above, separator).values():
+            if len(row) == width and _names_keys(row, kind):
+                return Layout(separator, width, row, numbers[0] - 1, True)
+        at = _guess_header(path, cells, width, kind)
+    if at is not None:
+        _skip_titles(path, cells[:at])
+        header = [cells[at][0].lstrip("#"), *cells[at][1:]]
+        return Layout(separator, len(header), header, numbers[at], at + 1 < len(cells))
+
+    titles = list(itertools.takewhile(_is_lone_text, cells))
+    if not any(map(_starts_with_numbers, cells[len(titles) :][:1])):
+        titles = []
+    _check_separator(path, cells[len(titles) :], separator)
+    _skip_titles(path, titles)
+    return Layout(separator, width, [], numbers[len(titles) - 1] if titles else 0, True)
 
 
 def _first_lines(path: Path) -> list[str]:
-    """The top of the file, with comments blanked so that line numbers hold."""
     lines: list[str] = []
     filled = 0
     with io.TextIOWrapper(pa.input_stream(path), encoding="utf-8-sig") as file:
@@ -74,8 +88,8 @@ def _first_lines(path: Path) -> list[str]:
                 raise unsupported(path, "MatrixMarket")
             if "\0" in line:
                 raise UnicodeError
-            lines.append("\n" if re.match(COMMENT, line) else line)
-            filled += bool(lines[-1].strip("\n\t;,| "))
+            lines.append(line)
+            filled += bool(line.strip("\n\t;,| ")) and not re.match(COMMENT, line)
     return lines
 
 
@@ -105,11 +119,51 @@ def _agreement(rows: dict[int, list[str]]) -> float:
     return max(counts.values()) / len(rows) if counts else 0
 
 
-def _find_header(path: Path, rows: list[list[str]], width: int, kind: Kind) -> int | None:
-    wanted = {"id"} if kind == "nodes" else {"src", "dst"}
-    for at, row in enumerate(rows):
-        if wanted <= {cell.lower().lstrip("#") for cell in row}:
-            return at
+def _find_separator(rows_by: dict[str, dict[int, list[str]]]) -> str:
+    for mark, rows in rows_by.items():
+        # Marks further along the row, as in `1 2 0,5`, then belong to other columns.
+        if rows and all(map(_starts_with_numbers, rows.values())):
+            return mark
+    best = max("\t;,|", key=lambda mark: _agreement(rows_by[mark]))
+    only_ids = any([cell.lower() for cell in row] == ["id"] for row in rows_by[best].values())
+    spaced = _agreement(rows_by[best]) < 0.5 < _agreement(rows_by[" "])
+    return " " if spaced and not only_ids else best
+
+
+def _check_separator(path: Path, rows: list[list[str]], separator: str) -> None:
+    """With no header to confirm it, the separator must leave believable ids."""
+    if separator == " " and any("" in row[:2] for row in rows):
+        raise UserError(
+            f"{path} is aligned with spaces. Put one space, comma or tab between its columns."
+        )
+    if separator != "\t" and all(re.search(r"[,;|]| \{", row[0]) for row in rows):
+        raise UserError(
+            f"{path}: cannot tell what separates the columns of {separator.join(rows[0])!r:.80}. "
+            "Save it as CSV, with a header that names the columns src and dst."
+        )
+
+
+def _starts_with_numbers(row: list[str]) -> bool:
+    return len(row) > 1 and all(map(_NUMBER.fullmatch, row[:2]))
+
+
+def _is_lone_text(row: list[str]) -> bool:
+    return not any(row[1:]) and not _NUMBER.fullmatch(row[0])
+
+
+def _names_keys(row: list[str], kind: Kind) -> bool:
+    return _KEY_NAMES[kind] <= {cell.lower().lstrip("#") for cell in row}
+
+
+def _skip_titles(path: Path, rows: list[list[str]]) -> None:
+    for title in (list(filter(None, row)) for row in rows):
+        if len(title) > 1 and all(map(_NUMBER.fullmatch, title)):
+            raise UserError(f"{path} has the data {title} above its header. Put the header first.")
+        progress.say(f"{path}: skipped the title {' '.join(title)!r}")
+
+
+def _guess_header(path: Path, rows: list[list[str]], width: int, kind: Kind) -> int | None:
+    """Which row is a header of other names than the expected ones; None if there is none."""
     full = (at for at, row in enumerate(rows) if len(row) == width and sum(map(bool, row)) > 1)
     at = next(full, 0)
     if kind == "nodes" or width < 2:

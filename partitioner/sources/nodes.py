@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from distgnn.errors import UserError
 from distgnn.partitioner.sources.features import Features, choose_features
-from distgnn.partitioner.sources.ids import Index, check_count, joined, keys_of
+from distgnn.partitioner.sources.ids import Index, check_count, joined, keys_of, report_text_ids
 from distgnn.partitioner.sources.labels import read_labels
+from distgnn.partitioner.sources.numbers import MISSING, matches
 from distgnn.partitioner.sources.tables import TEXT, Cells, Table
 from distgnn.store.format import SPLITS
 
-_SPLIT_CODES = {name: code for code, name in enumerate(SPLITS)} | {"": -1}
+_SPLIT_CODES = {name: code for code, name in enumerate(SPLITS)}
 _SPLIT_CODES |= dict.fromkeys(("val", "validation"), _SPLIT_CODES["valid"])
 
 
@@ -63,6 +64,8 @@ def _read_ids(pieces: list[Cells], table: Table) -> tuple[pa.Array, Index]:
             f"(repeated rows in all: {len(repeated):,}). Keep one row, and one split, a node."
         )
     if table.separator:
+        if index.keys.type == TEXT:
+            report_text_ids(keys, table.path)
         return index.keys, index
     if {piece.values.type for piece in pieces} == {keys.type}:
         return keys, index  # Spares a second copy of long text.
@@ -71,16 +74,16 @@ def _read_ids(pieces: list[Cells], table: Table) -> tuple[pa.Array, Index]:
 
 def _read_split(pieces: list[Cells]) -> NDArray[np.int8] | None:
     problem = "is not a split. Write train, valid or test, or leave the cell blank."
-    codes = np.array(list(_SPLIT_CODES.values()), np.int8)
     found = []
     for cells in pieces:
         values = cells.values
         if values.type != TEXT:
             cells.refuse(pc.invert(pc.is_null(values, nan_is_null=True)), problem)
             values = pa.nulls(len(values), TEXT)
-        names = pc.utf8_lower(pc.utf8_trim_whitespace(values.fill_null("")))
-        places = pc.index_in(names, pa.array(list(_SPLIT_CODES), TEXT))
-        cells.refuse(places.is_null(), problem)
-        found.append(codes[places.to_numpy()])
+        coded = values.fill_null("").dictionary_encode()
+        names, rows = pc.utf8_lower(pc.utf8_trim_whitespace(coded.dictionary)), coded.indices
+        codes = np.array([_SPLIT_CODES.get(name, -1) for name in names.to_pylist()], np.int8)
+        cells.refuse(((codes < 0) & ~matches(names, MISSING)).take(rows), problem)
+        found.append(codes.take(rows))
     split = np.concatenate(found)
     return split if split.max() >= 0 else None

@@ -75,6 +75,7 @@ class Table:
         counts = [file.rows for file in self.files]
         self.rows = None if None in counts else sum(filter(None, counts))
         self.separator = first.separator
+        self._index = first.index
 
     def _keys(self, part: Path) -> dict[str, str | None]:
         """The columns that Spark and Hive keep in folder names, as in `split=train/`."""
@@ -83,9 +84,9 @@ class Table:
 
     @property
     def named(self) -> list[str]:
-        """The columns, less the row numbers that pandas adds."""
-        index = re.compile(r"Unnamed: \d+|__index_level_\d+__")
-        return [name for name in self.types if not index.fullmatch(name)]
+        """The columns, less the index that pandas adds."""
+        index = re.compile(r"Unnamed: [\d.]+|__index_level_\d+__|index|level_0")
+        return [name for name in self.types if not (index.fullmatch(name) or name in self._index)]
 
     def find(self, name: str) -> str | None:
         """The column called `name`, whatever its letter case and surrounding spaces."""

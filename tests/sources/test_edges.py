@@ -34,6 +34,15 @@ def pairs(source):
         '"src","dst"\n"1","2.0"\n"2","3.0"\n"3","1.0"\n',
         "src,dst\n1,2\nsrc,dst\n2,3\n3,1\n",
         "#src,dst\n1,2\n2,3\n3,1\n",
+        "# dst,src\n2,1\n3,2\n1,3\n",
+        "#\tsrc\tdst\n7\t1\t2\n8\t2\t3\n9\t3\t1\n",
+        "index,a,b\n0,1,2\n1,2,3\n2,3,1\n",
+        "\ufeffsrc,dst\n1,2\n\ufeffsrc,dst\n2,3\n3,1\n",
+        "Follows,\n,\n1,2\n2,3\n3,1\n",
+        "Follows\n1\t2\n2\t3\n3\t1\n",
+        "1,2,a;b\n2,3,a;b\n3,1,a;b\n",
+        "1 2 0,5\n2 3 1,5\n3 1 2,5\n",
+        "1 2 {'w': 1, 't': 2}\n2 3 {'w': 1, 't': 2}\n3 1 {'w': 1, 't': 2}\n",
         "1,2,good\n2,3,bad\n3,1,good\n",
     ],
 )
@@ -68,6 +77,12 @@ def test_a_header_is_told_from_an_edge_of_text_ids(write, text, first):
         ("e.csv", "src,dst\n1,2\n3,\n", "'dst', data row 2: a blank"),
         ("e.csv", "1,\n2,3\n", "data row 1: a blank"),
         ("e.csv", "src,dst\n1,2\n3,NA\n", "missing value"),
+        ("e.csv", "src,dst\n1,2\n2,3\nTotal,2\n", "'Total' among integer ids"),
+        ("e.csv", "Report,2024\nwho,whom\n1,2\n2,3\n", "'Report' among integer ids"),
+        ("e.csv", "src,dst\n1.23457E+15,1.23458E+15\n", "spreadsheet rounds"),
+        ("e.csv", "1  2\n2  3\n", "aligned with spaces"),
+        ("e.csv", "ann,bob,a;b\nbob,cy,a;b\n", "what separates"),
+        ("e.csv", "ann bob {'w': 1, 't': 2}\nbob cy {'w': 1, 't': 2}\n", "what separates"),
         ("e.csv", "1,2\n2,3\n4", "cut off"),
         ("e.csv", 'src,dst,note\n1,2,"open\n2,3,x\n', "quote"),
         ("e.csv", "src,dst\n", "no nodes"),
@@ -151,7 +166,7 @@ def test_unknown_nodes_are_counted(write, small_pieces, nodes, unknown):
         read(edges, write("n.csv", nodes))
 
 
-@pytest.mark.parametrize("late", [2**40, -5, "x"])
+@pytest.mark.parametrize("late", [2**40, -5, "007"])
 def test_an_id_of_another_kind_may_come_late(write, small_pieces, late):
     edges = [(n, n + 1) for n in range(99)] + [(late, 0)]
     source = read(write("e.csv", "".join(f"{a},{b}\n" for a, b in edges)))
@@ -159,9 +174,11 @@ def test_an_id_of_another_kind_may_come_late(write, small_pieces, late):
     assert pairs(source) == [(kind(a), kind(b)) for a, b in edges]
 
 
-def test_a_stray_word_among_integer_ids_is_reported(write, said):
-    read(write("e.csv", "src,dst\n1,2\n2,3\nTotal,2\n"))
+def test_surprising_text_ids_are_reported(write, read_nodes, said):
+    assert len(read_nodes("id,x\n1,2\n2,3\nTotal,5\n").ids) == 3
     assert "'Total'" in said()
+    assert len(read(write("e.csv", "src,dst\nann,bob\nBOB,cy\n")).ids) == 4
+    assert "'bob', are separate nodes" in said()
 
 
 def test_memory_follows_the_total_length_of_text_ids(write):

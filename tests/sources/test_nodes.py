@@ -4,12 +4,14 @@ from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from distgnn.errors import UserError
+from distgnn.partitioner.sources import read
 
 NAN = float("nan")
 
@@ -106,6 +108,29 @@ def test_the_choice_of_features(read_nodes):
             read_nodes(table, **options)
 
 
+def test_a_pandas_index_is_no_feature(read_nodes, write):
+    assert read_nodes("Unnamed: 0.1,index,id,x\n0,0,1,2\n").feature_columns == (("x", 1),)
+    table = pa.table({"x": [2], "row": [0], "id": [1]})
+    table = table.replace_schema_metadata({"pandas": '{"index_columns": ["row", "id"]}'})
+    nodes = write("n.parquet", b"")
+    pq.write_table(table, nodes)
+    assert read(write("e.csv", "1,1\n"), nodes).feature_columns == (("x", 1),)
+
+
+def test_a_table_of_ids_alone_may_hold_spaces(read_nodes):
+    assert read_nodes("id\nAnn Lee\nBob Ray\n").ids.to_pylist() == ["Ann Lee", "Bob Ray"]
+
+
+def test_a_missing_split_as_r_writes_it(read_nodes):
+    assert read_nodes("id,split\n1,NA\n2,test\n").split.tolist() == [-1, 2]
+
+
+@pytest.mark.parametrize(("labels", "doubtful"), [("EU NA US", "NA"), ("0 1 oops", "oops")])
+def test_a_doubtful_class_is_reported(read_nodes, said, labels, doubtful):
+    read_nodes({"id": [1, 2, 3], "label": labels.split()})
+    assert f"The label {doubtful!r} is read as a class" in said()
+
+
 @pytest.mark.parametrize("row", [1, 40])
 @pytest.mark.parametrize("cell", ["oops", "", "NaN", "inf", "1e99", "$3", '"1,5"'])
 def test_one_dirty_cell_is_an_error(read_nodes, small_pieces, cell, row):
@@ -158,6 +183,7 @@ def test_doubtful_numbers_are_neither_guessed_nor_dropped(read_nodes, small_piec
         ([-1, 1, None], [-1, 1, None]),
         ([True, None, False], [True, None, False]),
         (["NA", " ", "EU", "-1", None], ["NA", None, "EU", None, None]),
+        ("a NULL \\N b", ["a", None, None, "b"]),
         (["1", "2"], ["1", "2"]),
         ("1.0 NA -1 0 nan", [1, None, None, 0, None]),
         ("-1 +1", [-1, 1]),
@@ -185,6 +211,7 @@ def test_labels(read_nodes, small_pieces, said, given_labels, expected):
         ({"id": [1, 2], "label": [[1], [1, 2]]}, "only single class labels"),
         ("id;label\n1;1\n2;0,5\n", "row 2: '0,5' .* only single class labels"),
         ('id,label\n1,"[1, 2]"\n', "only single class labels"),
+        ("id,label\n1,0\n2,#DIV/0!\n", "row 2: '#DIV/0!' is not a class"),
         ("id,split\n1,train\n2,dev\n", "row 2: 'dev' is not a split"),
         ({"id": [1], "split": [0]}, "not a split"),
         ("id,split\n1,train\n2,test\n1,test\n", r"node '1' more than once .* in all: 1\)"),
