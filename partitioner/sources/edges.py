@@ -133,8 +133,18 @@ def _typed(keys: pa.Array, ends: tuple[Positions, Positions], table: Table) -> p
 
 def _end_columns(table: Table) -> list[str]:
     pairs = (("src", "dst"), ("source", "target"), ("from", "to"))
-    named = ([found for name in pair if (found := table.find(name))] for pair in pairs)
+    endings = ("", "_id", "id", " id", "_node", "_node_id", "nodeid")
+    named = (
+        [found for name in pair if (found := table.find(name + ending))]
+        for ending in endings
+        for pair in pairs
+    )
     columns = next((pair for pair in named if len(pair) == 2), table.named[:2])
+    if len(table.named) > 2 and columns[0].lower() in ("id", "edge_id"):
+        raise UserError(
+            f"{table.path}: cannot tell whether the column {columns[0]!r} numbers the edges or "
+            "is one of their ends. Name the two ends src and dst."
+        )
     if len(columns) < 2 or any(
         table.find(name) not in (None, column)
         for name, column in zip(pairs[0], columns, strict=True)

@@ -22,6 +22,9 @@ _OTHER_FORMATS = {
     ".mtx": "MatrixMarket",
     ".graph": "METIS",
     ".metis": "METIS",
+    ".adjlist": "Adjacency list",
+    ".gml": "GML",
+    ".graphml": "GraphML",
     ".npy": "NumPy",
     ".npz": "NumPy",
     ".json": "JSON",
@@ -29,6 +32,9 @@ _OTHER_FORMATS = {
     ".xls": "Excel",
     ".xlsx": "Excel",
     ".zip": "Zip",
+    ".tar": "Tar",
+    ".tgz": "Tar",
+    ".xz": "XZ",
 }
 
 
@@ -116,6 +122,7 @@ class CsvFile:
             ) as reader:
                 for block in filter(len, reader):
                     last = block[-1][-1].as_py()
+                    self._check_quotes(block)
                     yield self._data_rows(block)
         except pa.ArrowInvalid as error:
             if not ragged:
@@ -128,6 +135,22 @@ class CsvFile:
         # The parser lets an open quote swallow the rest of the file.
         if last.endswith("\n"):
             raise UserError(f"{self.path}: the quote before {last[:40]!r} never ends. Close it.")
+
+    def _check_quotes(self, block: pa.RecordBatch) -> None:
+        """Two stray quotes in a column would silently make one cell of the rows between them."""
+        mark, marks = self.separator, block.num_columns - 1
+        for place, cells in enumerate(block.columns):
+            if b"\n" not in cells.buffers()[2].to_pybytes():
+                continue
+            for cell in cells.filter(pc.match_substring(cells, "\n")).to_pylist():
+                # A mark with a space after it is prose.
+                lines = filter(None, cell.replace(mark + " ", "").splitlines())
+                counts = [line.count(mark) for line in lines]
+                if counts == [marks - place, *[marks] * (len(counts) - 2), place]:
+                    raise UserError(
+                        f"{self.path}: the quote before {cell[:40]!r} takes in the rows below it. "
+                        "Close it or, if they are one cell, save the table as Parquet."
+                    )
 
     def _data_rows(self, block: pa.RecordBatch) -> pa.RecordBatch:
         """Drop comments, rows of blank cells, and the header repeated by joining files."""
@@ -147,10 +170,12 @@ class CsvFile:
 
 
 def open_file(path: Path, kind: Kind) -> ParquetFile | CsvFile:
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    suffix = Path(re.sub(r"\.(gz|bz2|zst|lz4)$", "", path.name.lower())).suffix
     with reading(path), path.open("rb") as file:
         if suffix in _OTHER_FORMATS:
             raise unsupported(path, _OTHER_FORMATS[suffix])
+        if path.with_name(path.name.removesuffix("A.txt") + "graph_indicator.txt").exists():
+            raise unsupported(path, "TU dataset")
         if suffix in (".parquet", ".pq") or file.read(5) == b"PAR1\x15":
             return ParquetFile(path)
         return CsvFile(path, kind)

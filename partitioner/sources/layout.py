@@ -18,6 +18,9 @@ Kind = Literal["edges", "nodes", "bare"]
 """An edge table may have a header, a node table must, and a bare table has none."""
 
 SAMPLE_LINES = 200
+PLAIN_COLUMNS = 8
+"""With no header, an edge table wider than this must be longer than it is wide."""
+
 COMMENT = r"^[#%]+( +|$)"
 """Ids such as `#python` are not comments, so the mark needs a space after it."""
 
@@ -53,6 +56,8 @@ def find_layout(path: Path, kind: Kind) -> Layout:
     rows = rows_by[separator]
     if not rows:
         return Layout(separator, 0, [], 0, False)
+    if separator != " ":
+        _check_spaces_before_quotes(path, data, separator)
     numbers, cells = list(rows), list(rows.values())
     width = _usual_width(cells)
     if kind == "bare":
@@ -75,6 +80,11 @@ def find_layout(path: Path, kind: Kind) -> Layout:
     if not any(map(_starts_with_numbers, cells[len(titles) :][:1])):
         titles = []
     _check_separator(path, cells[len(titles) :], separator)
+    if width > PLAIN_COLUMNS and width >= len(cells):
+        raise UserError(
+            f"{path} has {width:,} columns and no header, like a matrix or a transposed edge "
+            "list. Write one edge a row, under a header that names the columns src and dst."
+        )
     _skip_titles(path, titles)
     return Layout(separator, width, [], numbers[len(titles) - 1] if titles else 0, True)
 
@@ -141,6 +151,18 @@ def _check_separator(path: Path, rows: list[list[str]], separator: str) -> None:
             f"{path}: cannot tell what separates the columns of {separator.join(rows[0])!r:.80}. "
             "Save it as CSV, with a header that names the columns src and dst."
         )
+
+
+def _check_spaces_before_quotes(path: Path, lines: list[str], separator: str) -> None:
+    """In `"a", "b"` the second pair of quotes would become part of the value."""
+    plain = csv.reader(lines, delimiter=separator)
+    lenient = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    for row, meant in zip(plain, lenient, strict=False):
+        if [*map(str.strip, row)] != [*map(str.strip, meant)]:
+            raise UserError(
+                f"{path}, line {plain.line_num}: there is a space before an opening quote. "
+                f"Remove the spaces after each {separator!r}."
+            )
 
 
 def _starts_with_numbers(row: list[str]) -> bool:

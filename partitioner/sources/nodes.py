@@ -8,9 +8,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from distgnn import progress
 from distgnn.errors import UserError
 from distgnn.partitioner.sources.features import Features, choose_features
-from distgnn.partitioner.sources.ids import Index, check_count, joined, keys_of, report_text_ids
+from distgnn.partitioner.sources.ids import (
+    Index,
+    check_count,
+    integers,
+    joined,
+    keys_of,
+    report_text_ids,
+)
 from distgnn.partitioner.sources.labels import read_labels
 from distgnn.partitioner.sources.numbers import MISSING, matches
 from distgnn.partitioner.sources.tables import TEXT, Cells, Table
@@ -33,6 +41,7 @@ def read_nodes(table: Table, label: str | None, features: Sequence[str] | None) 
     if table.rows is not None:
         check_count(table.rows, table.path)
     id_column = table.require("id", "A node table needs a header that names its id column `id`.")
+    chosen = label is not None
     label = table.find("label") if label is None else table.require(label, "Correct --label.")
     split_column = table.find("split")
     roles = [name for name in (id_column, label, split_column) if name]
@@ -49,6 +58,9 @@ def read_nodes(table: Table, label: str | None, features: Sequence[str] | None) 
     check_count(count, table.path)
 
     ids, index = _read_ids(cells[id_column], table)
+    if label and not chosen and pa.types.is_nested(table.types[label]):
+        progress.say(f"Labels: none, as {label!r} holds lists and only single classes are read")
+        label = None
     labels = read_labels(cells[label], bool(table.separator)) if label else None
     split = _read_split(cells[split_column]) if split_column else None
     return Nodes(ids, index, labels, split, choose_features(table, features, roles, count))
@@ -65,6 +77,9 @@ def _read_ids(pieces: list[Cells], table: Table) -> tuple[pa.Array, Index]:
         )
     if table.separator:
         if index.keys.type == TEXT:
+            is_total = matches(keys[-1:], "(grand )?totals?:?|sum").any()
+            if is_total and len(keys) > 1 and integers(keys[:-1]) is not None:
+                raise UserError(f"{table.path} ends in the row {keys[-1].as_py()!r}. Remove it.")
             report_text_ids(keys, table.path)
         return index.keys, index
     if {piece.values.type for piece in pieces} == {keys.type}:

@@ -65,6 +65,14 @@ def test_columns_in_folder_names(write, tmp_path):
     assert (source.ids.to_pylist(), source.split.tolist()) == ([0, 1, 2], [-1, 2, 0])
 
 
+@pytest.mark.parametrize("name", ["", "TOY_A.txt"])
+def test_a_tu_dataset_is_refused(write, tmp_path, name):
+    write("TOY_A.txt", "1, 2\n2, 1\n")
+    write("TOY_graph_indicator.txt", "1\n1\n2\n")
+    with pytest.raises(UserError, match="TU dataset files are not supported"):
+        read(tmp_path / name)
+
+
 def test_a_label_needs_a_node_table(write):
     with pytest.raises(UserError, match="--nodes"):
         read(write("e.csv", "1,2\n"), label="kind")
@@ -127,6 +135,7 @@ def test_bad_ogb(ogb, write, name, text, cause):
         ("amazon_photo", 7650, 119_081, 8, 745),
         ("tolokers", 11_758, 519_000, 2, 10),
         ("facebook", 22_470, 170_823, 4, 4714),
+        ("blogcatalog", 10_312, 333_983, 0, 0),
         ("ogbn_arxiv", 169_343, 1_166_243, 40, 0),
         ("soc-sign-bitcoinotc.csv", 5881, 35_592, 0, 0),
         ("email-Enron.txt.gz", 36_692, 183_831, 0, 0),
@@ -152,7 +161,13 @@ def test_real_graphs(data, name, nodes, edges, classes, width):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("blogcatalog", "single class"), ("luxembourg_osm.mtx", "Matrix"), ("4elt.graph", "METIS")],
+    [
+        ("luxembourg_osm.mtx", "MatrixMarket"),
+        ("4elt.graph", "METIS"),
+        ("cora/cora.npz", "NumPy"),
+        ("MUTAG", "TU dataset"),
+        ("PROTEINS", "TU dataset"),
+    ],
 )
 def test_real_graphs_in_other_forms_are_refused(data, name, cause):
     with pytest.raises(UserError, match=cause):

@@ -1,5 +1,6 @@
 """Edge tables and ids."""
 
+import bz2
 import tracemalloc
 from decimal import Decimal
 
@@ -43,6 +44,8 @@ def pairs(source):
         "1,2,a;b\n2,3,a;b\n3,1,a;b\n",
         "1 2 0,5\n2 3 1,5\n3 1 2,5\n",
         "1 2 {'w': 1, 't': 2}\n2 3 {'w': 1, 't': 2}\n3 1 {'w': 1, 't': 2}\n",
+        "id,to_id,from_id\n7,2,1\n8,3,2\n9,1,3\n",
+        'src,dst,note\n1,2,"Dear Ann,\nyes, no, maybe"\n2,3,"a\nb, c, d"\n3,1,\n',
         "1,2,good\n2,3,bad\n3,1,good\n",
     ],
 )
@@ -85,6 +88,11 @@ def test_a_header_is_told_from_an_edge_of_text_ids(write, text, first):
         ("e.csv", "ann bob {'w': 1, 't': 2}\nbob cy {'w': 1, 't': 2}\n", "what separates"),
         ("e.csv", "1,2\n2,3\n4", "cut off"),
         ("e.csv", 'src,dst,note\n1,2,"open\n2,3,x\n', "quote"),
+        ("e.csv", 'src,dst,note\n1,2,"open\n2,3,x', "takes in the rows"),
+        ("e.tsv", 'src\tsays\tdst\n1\t"a\t2\n2\tb\t3\n3\t5"\t1\n', "takes in the rows"),
+        ("e.csv", 'src, dst\n"a", "b"\n"b", "c"\n', "line 2: there is a space before"),
+        ("e.csv", "id,a,b\n1,5,6\n2,6,7\n", "numbers the edges"),
+        ("e.csv", "0,1,2,3,4,5,6,7,8\n1,2,3,4,5,6,7,8,0\n", "transposed"),
         ("e.csv", "src,dst\n", "no nodes"),
         ("e.csv", "", "empty"),
         ("e.csv", "1\n2\n", "two ends"),
@@ -94,6 +102,9 @@ def test_a_header_is_told_from_an_edge_of_text_ids(write, text, first):
         ("e.csv", b"src,dst\n" + b"a,b\n" * 9999 + b"\xe9,b\n", "UTF-8"),
         ("e.txt", "%%MatrixMarket matrix coordinate\n3 3 1\n1 2\n", "MatrixMarket"),
         ("e.graph", "3 1\n2\n1\n\n", "METIS"),
+        ("e.graph.bz2", bz2.compress(b"3 3\n2 3\n1 3\n1 2\n"), "METIS"),
+        ("e.adjlist", "1 2 3\n2 3 1\n", "Adjacency list"),
+        ("e.npz", b"PK\3\4", "NumPy"),
         ("e.parquet", "src,dst\n1,2\n", "damaged"),
         ("e.parquet", {"src": [1, None], "dst": [1, 2]}, "data row 2: a blank"),
         ("e.parquet", {"src": [1.0, 2.0**53], "dst": [1, 2]}, "exactly"),
@@ -175,8 +186,8 @@ def test_an_id_of_another_kind_may_come_late(write, small_pieces, late):
 
 
 def test_surprising_text_ids_are_reported(write, read_nodes, said):
-    assert len(read_nodes("id,x\n1,2\n2,3\nTotal,5\n").ids) == 3
-    assert "'Total'" in said()
+    assert len(read_nodes("id,x\n1,2\n2,3\nother,5\n").ids) == 3
+    assert "'other'" in said()
     assert len(read(write("e.csv", "src,dst\nann,bob\nBOB,cy\n")).ids) == 4
     assert "'bob', are separate nodes" in said()
 
