@@ -1,7 +1,151 @@
-"""The store's format."""
+"""The store's format, as docs/store.md describes it."""
+
+import dataclasses
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pydantic
+
+from distgnn.errors import UserError
+from distgnn.store.scaling import Scaling
+
+FORMAT = "distgnn-store"
+VERSION = 1
+MANIFEST = "manifest.json"
+TABLES = ("nodes", "edges")
+SHARD_FILE = re.compile(r"\d{5}-[0-9a-f]{12}\.parquet")
+"""A shard's number and the start of its checksum, so a new store never replaces an old file."""
 
 SPLITS = ("train", "valid", "test")
 """In memory a node's split is its position here, or -1 for none."""
 
 MAX_NODES = 2**31 - 1
 """Stored ids are 32-bit in memory. Edge offsets are 64-bit, so edges have no such limit."""
+
+
+@dataclass(frozen=True)
+class File:
+    path: str
+    rows: int
+    size: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Shard:
+    """The next `clusters` clusters. Its edges are those whose destination it holds."""
+
+    clusters: int
+    nodes: File
+    edges: File
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """
+    Attributes:
+        columns: the columns of each table.
+        cluster_sizes: the nodes of each cluster. Clusters take consecutive stored ids.
+        cluster_train: the training nodes of each cluster.
+        splits: the nodes of each split. A node with no label is in none.
+        feature_columns: the name and width of each input column, in the order stored.
+        shard_cut, cluster_cut: the share of edges whose ends lie in different shards, or clusters.
+    """
+
+    directed: bool
+    seed: int
+    columns: dict[str, list[str]]
+    shards: list[Shard]
+    cluster_sizes: list[int]
+    cluster_train: list[int]
+    splits: dict[str, int]
+    classes: int
+    feature_columns: list[tuple[str, int]]
+    scaling: Scaling
+    shard_cut: float
+    cluster_cut: float
+
+    @property
+    def nodes(self) -> int:
+        return sum(shard.nodes.rows for shard in self.shards)
+
+    @property
+    def edges(self) -> int:
+        return sum(shard.edges.rows for shard in self.shards)
+
+    @property
+    def features(self) -> int:
+        return sum(width for _, width in self.feature_columns)
+
+    @property
+    def files(self) -> list[File]:
+        return [file for shard in self.shards for file in (shard.nodes, shard.edges)]
+
+    def to_json(self) -> str:
+        content = {"format": FORMAT, "version": VERSION, **dataclasses.asdict(self)}
+        return json.dumps({**content, "fingerprint": _checksum(content)}) + "\n"
+
+
+@dataclass(frozen=True)
+class Store:
+    """A store on disk. Its `fingerprint` covers the manifest and, through it, every file."""
+
+    folder: Path
+    manifest: Manifest
+    fingerprint: str
+
+    def verified(self, file: File) -> Path:
+        """The path of one of the store's files, once its checksum is found right."""
+        if file_checksum(self.folder / file.path) != file.sha256:
+            raise _damaged(self.folder, f"{file.path} does not match its checksum")
+        return self.folder / file.path
+
+
+def file_checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _checksum(content: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def _damaged(folder: Path, cause: str) -> UserError:
+    return UserError(
+        f"The store {folder} is damaged: {cause}. Copy it again, or run `distgnn partition` again."
+    )
+
+
+def is_store(folder: Path) -> bool:
+    """Whether `folder` has a store's manifest, whole or not."""
+    path = folder / MANIFEST
+    return path.is_file() and f'"{FORMAT}"'.encode() in path.read_bytes()
+
+
+def open_store(folder: Path) -> Store:
+    """Read the manifest, and check that every file is there at its full size."""
+    if not is_store(folder):
+        state = "is not a finished store" if folder.exists() else "does not exist"
+        raise UserError(f"{folder} {state}. Write one with `distgnn partition SOURCE --out STORE`.")
+    try:
+        content = json.loads((folder / MANIFEST).read_bytes())
+        version, fingerprint = int(content["version"]), content.pop("fingerprint")
+    except (ValueError, KeyError, TypeError):
+        raise _damaged(folder, f"{MANIFEST} is incomplete") from None
+    if version > VERSION:
+        raise UserError(
+            f"{folder} has format version {version}, and this distgnn reads up to {VERSION}. "
+            "Upgrade distgnn."
+        )
+    if fingerprint != _checksum(content):
+        raise _damaged(folder, f"{MANIFEST} was changed")
+    manifest = pydantic.TypeAdapter(Manifest).validate_python(content)
+    for file in manifest.files:
+        path = folder / file.path
+        if not path.is_file() or path.stat().st_size != file.size:
+            raise _damaged(folder, f"{file.path} is missing or has the wrong size")
+    return Store(folder.absolute(), manifest, fingerprint)

@@ -1,0 +1,47 @@
+"""Options are declared once, as fields of a frozen dataclass: flag, help and config key in one."""
+
+import dataclasses
+import difflib
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from distgnn.errors import UserError
+
+Options = TypeVar("Options")
+
+
+def option(default: Any, help: str, **limits: float) -> Any:
+    """A field. `limits` are pydantic's: `ge`, `gt`, `le`, `lt`, `min_length`."""
+    return dataclasses.field(default=default, metadata={"description": help, **limits})
+
+
+def seed_option() -> Any:
+    return option(0, "fixes every random choice", ge=0, lt=2**31)
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def parse(kind: type[Options], values: Mapping[str, Any]) -> Options:
+    """Check `values` and convert them. A list may be given as text with commas."""
+    import pydantic  # Slow to import, and `--help` does not need it.
+
+    fields = {field.name: field for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
+    given = {str(name).replace("-", "_"): value for name, value in values.items()}
+    for name, value in given.items():
+        if name not in fields:
+            close = difflib.get_close_matches(name, fields, 1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"Choose from {', '.join(fields)}."
+            raise UserError(f"There is no option {name!r}. {hint}")
+        if "tuple" in str(fields[name].type) and isinstance(value, str | int):
+            given[name] = [item.strip() for item in str(value).split(",")]
+    try:
+        return pydantic.TypeAdapter(kind).validate_python(given)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        if isinstance(cause := first.get("ctx", {}).get("error"), UserError):
+            raise cause from None
+        problem = first["msg"].removeprefix("Input ")
+        name = flag(str(first["loc"][0]))
+        raise UserError(f"{name} {problem}; it is {first['input']!r}.") from None

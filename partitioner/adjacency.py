@@ -1,0 +1,186 @@
+"""The graph as the partitioner holds it, and the ways to derive one graph from another."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from distgnn.ops.hashing import draw
+from distgnn.ops.jit import Ints, Longs, address, helper, kernel, prefetch
+
+PIECE = 1 << 22
+"""Edges handled at a time where NumPy would otherwise copy them all."""
+AHEAD = 16
+"""How many edges ahead a neighbour's entry is prefetched."""
+UNWEIGHTED = np.empty(0, np.int32)
+
+
+class Adjacency(NamedTuple):
+    """Node `i` has the edges `indptr[i]:indptr[i + 1]`: no self-loops, and no repeats."""
+
+    indptr: Longs
+    indices: Ints
+    weights: Ints = UNWEIGHTED
+    """Empty if every edge weighs 1."""
+
+    @property
+    def nodes(self) -> int:
+        return len(self.indptr) - 1
+
+
+def from_edges(src: Ints, dst: Ints, nodes: int, symmetric: bool) -> Adjacency:
+    """Each node's distinct sources, ascending. The order of the edges given makes no difference."""
+    keys = np.empty((1 + symmetric, len(src)), np.int64)
+    for row, (high, low) in zip(keys, [(dst, src), (src, dst)], strict=False):
+        np.left_shift(high, 32, out=row, dtype=np.int64)
+        row |= low
+    flat = keys.reshape(-1)
+    flat.sort()
+    indptr, indices = np.zeros(nodes + 1, np.int64), np.empty(len(flat), np.int32)
+    count = 0
+    for start in range(0, len(flat), PIECE):
+        piece = flat[start : start + PIECE]
+        owners, sources = piece >> 32, piece.astype(np.int32)
+        keep = (np.diff(piece, prepend=flat[start - 1] if start else -1) != 0) & (owners != sources)
+        sources, first = sources[keep], owners[0]
+        indices[count : count + len(sources)] = sources
+        count += len(sources)
+        degrees = np.bincount(owners[keep] - first)
+        indptr[first + 1 : first + 1 + len(degrees)] += degrees
+    return Adjacency(indptr.cumsum(), indices[:count])
+
+
+def ranges(degrees: NDArray[np.integer], edges: int) -> Iterator[tuple[int, int]]:
+    """Cut the nodes into ranges with about so many `edges` each."""
+    ends = np.cumsum(degrees)
+    cuts = np.searchsorted(ends, np.arange(edges, ends[-1], edges)) + 1
+    return pairwise(np.unique([0, *cuts, len(degrees)]).tolist())
+
+
+def contract(graph: Adjacency, group: Ints) -> Adjacency:
+    """Merge the nodes of each group, and add up the edges between groups."""
+    members = np.argsort(group, kind="stable").astype(np.int32)
+    starts = np.concatenate([[0], np.bincount(group).cumsum()])
+    indptr = np.zeros(len(starts), np.int64)
+    # Pages past the last edge are never touched, and so take no memory.
+    indices, weights = np.empty((2, len(graph.indices)), np.int32)
+    _contract(*graph, group, members, starts, indptr, indices, weights)
+    return Adjacency(indptr, indices[: indptr[-1]], weights[: indptr[-1]])
+
+
+def select(graph: Adjacency, rows: Ints, new_id: Ints) -> Adjacency:
+    """The `rows` of an unweighted graph, with each neighbour renamed; -1 leaves it out."""
+    indptr = np.zeros(len(rows) + 1, np.int64)
+    indices = np.empty((graph.indptr[rows + 1] - graph.indptr[rows]).sum(), np.int32)
+    _select(graph.indptr, graph.indices, rows, new_id, indptr, indices)
+    return Adjacency(indptr, indices[: indptr[-1]])
+
+
+def heaviest(graph: Adjacency, count: int) -> Adjacency:
+    """Keep the edges that are among the `count` heaviest of either end."""
+    indptr = np.zeros_like(graph.indptr)
+    indices, weights = np.empty((2, min(len(graph.indices), 2 * count * graph.nodes) + 1), np.int32)
+    _heaviest(*graph, count, indptr, indices, weights)
+    return Adjacency(indptr, indices[: indptr[-1]], weights[: indptr[-1]])
+
+
+@helper
+def tally(
+    node: int,
+    indptr: Longs,
+    indices: Ints,
+    weights: Ints,
+    group: Ints,
+    totals: Ints,
+    seen: Ints,
+    count: int,
+) -> int:
+    """Add `node`'s edges to the `totals` of its neighbours' groups.
+
+    Groups whose total was 0 are appended to the `count` that are in `seen`; returns the new count.
+    """
+    start, stop = indptr[node], indptr[node + 1]
+    for edge in range(start, stop):
+        prefetch(address(group, indices[min(edge + AHEAD, len(indices) - 1)]))
+        other = group[indices[edge]]
+        seen[count] = other
+        count += totals[other] == 0
+        totals[other] += weights[edge] if len(weights) else 1
+    return count
+
+
+@kernel
+def _contract(
+    indptr: Longs,
+    indices: Ints,
+    weights: Ints,
+    group: Ints,
+    members: Ints,
+    starts: Longs,
+    new_indptr: Longs,
+    new_indices: Ints,
+    new_weights: Ints,
+) -> None:
+    totals, seen = np.zeros(len(starts), np.int32), np.zeros(len(starts), np.int32)
+    end = 0
+    for own in range(len(starts) - 1):
+        count = 0
+        for k in range(starts[own], starts[own + 1]):
+            count = tally(members[k], indptr, indices, weights, group, totals, seen, count)
+        for k in range(count):
+            if seen[k] != own:
+                new_indices[end], new_weights[end] = seen[k], totals[seen[k]]
+                end += 1
+            totals[seen[k]] = 0
+        new_indptr[own + 1] = end
+
+
+@kernel
+def _select(
+    indptr: Longs, indices: Ints, rows: Ints, new_id: Ints, new_indptr: Longs, new_indices: Ints
+) -> None:
+    end = 0
+    for k in range(len(rows)):
+        prefetch(address(indices, indptr[rows[min(k + 2, len(rows) - 1)]]))
+        for edge in range(indptr[rows[k]], indptr[rows[k] + 1]):
+            new_indices[end] = new_id[indices[edge]]
+            end += new_indices[end] >= 0
+        new_indptr[k + 1] = end
+
+
+@helper
+def _rank(weights: Ints, edge: int, first: int, second: int) -> int:
+    """Orders a node's edges by weight, with ties broken at random but alike at both ends."""
+    return np.int64(weights[edge] if len(weights) else 1) << 32 | draw(0, first + second)
+
+
+@kernel
+def _heaviest(
+    indptr: Longs,
+    indices: Ints,
+    weights: Ints,
+    count: int,
+    new_indptr: Longs,
+    new_indices: Ints,
+    new_weights: Ints,
+) -> None:
+    least, top = np.zeros(len(indptr) - 1, np.int64), np.zeros(count, np.int64)
+    for node in range(len(least)):
+        top[:] = 0  # ascending
+        for edge in range(indptr[node], indptr[node + 1]):
+            rank, k = _rank(weights, edge, node, indices[edge]), 0
+            if rank > top[0]:
+                while k + 1 < count and top[k + 1] < rank:
+                    top[k] = top[k + 1]
+                    k += 1
+                top[k] = rank
+        least[node] = top[0]
+    end = 0
+    for node in range(len(least)):
+        for edge in range(indptr[node], indptr[node + 1]):
+            rank = _rank(weights, edge, node, indices[edge])
+            new_indices[end], new_weights[end] = indices[edge], rank >> 32
+            end += rank >= min(least[node], least[indices[edge]])
+        new_indptr[node + 1] = end

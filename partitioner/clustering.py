@@ -1,0 +1,119 @@
+"""Cuts a graph into shards, and each shard into clusters.
+
+METIS makes each cut. A large graph is first shrunk by label propagation, since METIS's own
+matching hardly thins a graph with hubs. The answer is evened out and refined on the way back.
+"""
+
+import queue
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import numpy as np
+
+from distgnn import progress
+from distgnn.child import Child
+from distgnn.ops import hashing, threads
+from distgnn.ops.jit import Flags, Ints, Longs
+from distgnn.partitioner import adjacency, metis, moves
+from distgnn.partitioner.adjacency import Adjacency
+from distgnn.partitioner.moves import NODES, Bounds, Loads
+
+SHARD_SLACK = (0.03, 0.05)
+"""How far a shard's nodes, and its training nodes, may stray from its fair share."""
+CLUSTER_SLACK = (0.06, 0.5)
+"""Likewise within a shard. Evener training nodes would have to leave their neighbours."""
+SMALL = 2_000_000
+"""Edges that METIS handles in a few seconds."""
+GROUPS_PER_PART = 16
+"""Shrinking leaves at least this many nodes for each part."""
+GROWTH = 32
+"""The most that one round of shrinking multiplies a node's size by."""
+EDGES_KEPT = 16
+"""Of a graph that stays large, METIS sees each node's heaviest edges only."""
+ROUNDS = 3
+
+
+def shard_clusters(clusters: int, shards: int) -> Longs:
+    """How many clusters each shard has."""
+    return np.diff(np.arange(shards + 1) * clusters // shards)
+
+
+def cluster(graph: Adjacency, train: Flags, shards: int, clusters: int, seed: int) -> Ints:
+    """Each node's cluster. None is empty. `graph` is symmetric."""
+    loads = np.stack([np.ones(graph.nodes, np.int32), train], axis=1)
+    shares = shard_clusters(clusters, shards)
+    workers = min(threads.available(), shards)
+    children: queue.SimpleQueue[Child] = queue.SimpleQueue()
+    result = np.empty(graph.nodes, np.int32)
+
+    def cut(graph: Adjacency, loads: Loads, shares: Longs, bounds: Bounds, number: int) -> Ints:
+        child = children.get()
+        try:
+            key = hashing.key(seed, hashing.Purpose.CLUSTERING, number)
+            return _cut(graph, loads, shares, bounds, key, child)
+        finally:
+            children.put(child)
+
+    def cut_shard(number: int) -> None:
+        members = by_shard[number]
+        local = np.full(graph.nodes, -1, np.int32)
+        local[members] = np.arange(len(members))
+        inner, even = adjacency.select(graph, members, local), np.ones(shares[number], np.int64)
+        bounds = _bounds(loads[members], even, CLUSTER_SLACK)
+        part = cut(inner, loads[members], even, bounds, 1 + number)
+        result[members] = shares[:number].sum() + part
+
+    pool = ThreadPoolExecutor(workers)
+    with ExitStack() as stack:
+        stack.callback(pool.shutdown, wait=False, cancel_futures=True)
+        advance = stack.enter_context(progress.bar("Clustering", 2 * shards))
+        for _ in range(workers):
+            children.put(stack.enter_context(Child("METIS")))
+        shard = cut(graph, loads, shares, _bounds(loads, shares, SHARD_SLACK), 0)
+        advance(shards)
+        order = np.argsort(shard, kind="stable").astype(np.int32)
+        by_shard = np.split(order, np.bincount(shard).cumsum()[:-1])
+        for _ in pool.map(cut_shard, range(shards)):
+            advance(1)
+    return result
+
+
+def _bounds(loads: Loads, shares: Longs, slack: tuple[float, float]) -> Bounds:
+    fair = shares[:, None] * loads.sum(axis=0) / shares.sum()
+    floor, cap = np.floor(fair * (1 - np.array(slack))), np.ceil(fair * (1 + np.array(slack)))
+    floor[:, NODES] = np.maximum(floor[:, NODES], shares)  # a node for each cluster
+    return Bounds(floor.astype(np.int32), np.minimum(cap, cap[:, [NODES]]).astype(np.int32))
+
+
+def _cut(
+    graph: Adjacency, loads: Loads, shares: Longs, bounds: Bounds, key: int, child: Child
+) -> Ints:
+    if len(shares) == 1:
+        return np.zeros(graph.nodes, np.int32)
+    group = _groups(graph, loads, len(shares), key) if len(graph.indices) > SMALL else None
+    if group is not None:
+        shrunk = adjacency.contract(graph, group)
+        group_loads = moves.part_loads(loads, group, shrunk.nodes)
+        part = _cut(shrunk, group_loads, shares, bounds, hashing.draw(key, 0), child)[group]
+        del shrunk
+    elif len(graph.indices):
+        seen = adjacency.heaviest(graph, EDGES_KEPT) if len(graph.indices) > SMALL else graph
+        part = child.call(metis.part_graph, *seen, loads[:, NODES], shares, key)
+    else:
+        part = (np.arange(graph.nodes) % len(shares)).astype(np.int32)
+    moves.rebalance(graph, loads, part, bounds)
+    moves.propagate(graph, loads, part, bounds, ROUNDS, key)
+    return part
+
+
+def _groups(graph: Adjacency, loads: Loads, parts: int, key: int) -> Ints | None:
+    """Small, dense groups of nodes; None if they would not halve the graph."""
+    total = int(loads[:, NODES].sum())
+    limit = min(total // (parts * GROUPS_PER_PART), GROWTH * total // graph.nodes)
+    if 2 * total > limit * graph.nodes:
+        return None
+    group = np.arange(graph.nodes, dtype=np.int32)
+    bounds = Bounds(np.zeros_like(loads), np.full_like(loads, limit))
+    moves.propagate(graph, loads, group, bounds, ROUNDS, key)
+    number = np.cumsum(np.bincount(group) > 0, dtype=np.int32) - 1
+    return number[group] if 2 * number[-1] < graph.nodes else None

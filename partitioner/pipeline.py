@@ -1,0 +1,131 @@
+"""From the user's tables to a store."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from distgnn import progress
+from distgnn.errors import UserError
+from distgnn.ops import hashing
+from distgnn.partitioner import adjacency, clustering, publishing, shards, sources
+from distgnn.partitioner.adjacency import Adjacency
+from distgnn.partitioner.options import PartitionOptions
+from distgnn.partitioner.sources import Source
+from distgnn.store.format import SPLITS, TABLES, Manifest, Shard
+from distgnn.store.scaling import Scaling
+
+SHARD_BYTES = 1 << 28
+MIN_SHARDS = 4
+CLUSTER_NODES = 160
+"""As in Cluster-GCN's 15,000 clusters of ogbn-products."""
+HELD_OUT = 0.2
+"""The share of labelled nodes for validation, and again for testing, where no split is given."""
+
+
+def partition(path: Path, out: Path, options: PartitionOptions) -> None:
+    with publishing.staging(out, options.overwrite) as staged:
+        source = sources.read(path, options.nodes, options.label, options.features)
+        nodes, width = len(source.ids), sum(width for _, width in source.feature_columns)
+        shard_count, clusters = _counts(options, nodes, 4 * nodes * width + 8 * len(source.src))
+        # This pass also checks the features, before the time for clustering is spent.
+        scaling = _fit_scaling(source, width)
+        split = _split(source, options.seed)
+        graph, symmetric = _graphs(source, options.directed)
+        source = replace(source, src=source.src[:0].copy(), dst=source.dst[:0].copy())
+        pa.default_memory_pool().release_unused()
+
+        cluster = clustering.cluster(symmetric, split == 0, shard_count, clusters, options.seed)
+        del symmetric
+        shares = clustering.shard_clusters(clusters, shard_count)
+        placement = shards.place(cluster, shares)
+        edge_files, shard_cut, cluster_cut = shards.write_edges(staged, graph, placement)
+        node_files = shards.write_nodes(staged, source, split, np.diff(graph.indptr), placement)
+        manifest = Manifest(
+            directed=options.directed,
+            seed=options.seed,
+            columns={
+                table: pq.read_schema(staged / files[0].path).names
+                for table, files in zip(TABLES, (node_files, edge_files), strict=True)
+            },
+            shards=list(map(Shard, shares.tolist(), node_files, edge_files)),
+            cluster_sizes=np.bincount(cluster).tolist(),
+            cluster_train=np.bincount(cluster[split == 0], minlength=clusters).tolist(),
+            splits={name: int((split == number).sum()) for number, name in enumerate(SPLITS)},
+            classes=0 if source.labels is None else pc.count_distinct(source.labels).as_py(),
+            feature_columns=list(source.feature_columns),
+            scaling=scaling,
+            shard_cut=shard_cut,
+            cluster_cut=cluster_cut,
+        )
+        publishing.publish(staged, manifest)
+
+
+def _counts(options: PartitionOptions, nodes: int, size: int) -> tuple[int, int]:
+    """How many shards and clusters to make."""
+    for name, count in (("shards", options.shards), ("clusters", options.clusters)):
+        if count and count > nodes:
+            raise UserError(f"--{name} {count} is more than the {nodes:,} nodes. Choose fewer.")
+    by_size = max(MIN_SHARDS, math.ceil(size / SHARD_BYTES))
+    shard_count = options.shards or min(by_size, options.clusters or nodes)
+    clusters = options.clusters or shard_count * max(1, round(nodes / CLUSTER_NODES / shard_count))
+    if clusters < shard_count:
+        raise UserError(
+            f"--clusters {clusters} is fewer than --shards {shard_count}. Clusters lie inside "
+            "shards and are counted over all of them, so choose at least as many."
+        )
+    return shard_count, clusters
+
+
+def _fit_scaling(source: Source, width: int) -> Scaling:
+    def pieces() -> Iterator[NDArray[np.float32]]:
+        with progress.bar("Checking features", len(source.ids)) as advance:
+            for piece in source.features():
+                yield piece
+                advance(len(piece))
+
+    return Scaling.fit(pieces() if width else (), width)
+
+
+def _split(source: Source, seed: int) -> NDArray[np.int8]:
+    """Each node's split. A node with no label is in none."""
+    split = np.full(len(source.ids), -1, np.int8)
+    if source.labels is None:
+        return split
+    labelled = np.flatnonzero(source.labels.is_valid())
+    if source.split is not None:
+        split[labelled] = source.split[labelled]
+        if dropped := np.count_nonzero(split != source.split):
+            progress.say(f"{dropped:,} nodes have a split but no label, and are left out of it")
+        return split
+    order = np.argsort(hashing.draw(hashing.key(seed, hashing.Purpose.SPLIT), labelled))
+    held = int(HELD_OUT * len(labelled))
+    counts = [len(labelled) - 2 * held, held, held]
+    split[labelled[order]] = np.repeat([0, 1, 2], counts)
+    sizes = ", ".join(f"{count:,} {name}" for count, name in zip(counts, SPLITS, strict=True))
+    progress.say(f"No split is given, so one is drawn with seed {seed}: {sizes}")
+    return split
+
+
+def _graphs(source: Source, directed: bool) -> tuple[Adjacency, Adjacency]:
+    """The graph to store, and its symmetric form."""
+    edges = source.src, source.dst, len(source.ids)
+    with progress.bar("Sorting edges"):
+        symmetric = adjacency.from_edges(*edges, symmetric=True)
+        graph = adjacency.from_edges(*edges, symmetric=False) if directed else symmetric
+    loops = np.count_nonzero(source.src == source.dst)
+    kept = len(graph.indices) // (1 if directed else 2)
+    progress.say(
+        f"Edges: {len(source.src):,} given, less {loops:,} self-loops and "
+        f"{len(source.src) - loops - kept:,} repeats, leave {kept:,}"
+        + (", directed" if directed else ", each stored in both directions")
+    )
+    if isolated := np.count_nonzero(np.diff(symmetric.indptr) == 0):
+        progress.say(f"{isolated:,} nodes have no edge")
+    return graph, symmetric
