@@ -2,7 +2,9 @@
 
 import dataclasses
 import difflib
+import tomllib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 from distgnn.errors import UserError
@@ -23,13 +25,28 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def read_config(path: Path) -> dict[str, Any]:
+    """The options in a TOML file, or in a YAML or JSON one."""
+    import yaml
+
+    try:
+        content = path.read_bytes()
+        is_toml = path.suffix.lower() == ".toml"
+        values = tomllib.loads(content.decode("utf-8-sig")) if is_toml else yaml.safe_load(content)
+    except (OSError, ValueError, yaml.YAMLError) as error:
+        raise UserError(f"The config {path} cannot be read: {error}") from None
+    if not isinstance(values, dict | None):
+        raise UserError(f"The config {path} must map option names to values, as in `epochs: 5`.")
+    return {str(name).replace("-", "_"): value for name, value in (values or {}).items()}
+
+
 def parse(kind: type[Options], values: Mapping[str, Any]) -> Options:
     """Check `values` and convert them. A list may be given as text with commas."""
     import pydantic  # Slow to import, and `--help` does not need it.
 
     fields = {field.name: field for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
-    given = {str(name).replace("-", "_"): value for name, value in values.items()}
-    for name, value in given.items():
+    given = dict(values)
+    for name, value in values.items():
         if name not in fields:
             close = difflib.get_close_matches(name, fields, 1)
             hint = f"Did you mean {close[0]!r}?" if close else f"Choose from {', '.join(fields)}."

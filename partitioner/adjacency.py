@@ -1,11 +1,8 @@
 """The graph as the partitioner holds it, and the ways to derive one graph from another."""
 
-from collections.abc import Iterator
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from distgnn.ops.hashing import draw
 from distgnn.ops.jit import Ints, Longs, address, helper, kernel, prefetch
@@ -50,13 +47,6 @@ def from_edges(src: Ints, dst: Ints, nodes: int, symmetric: bool) -> Adjacency:
         degrees = np.bincount(owners[keep] - first)
         indptr[first + 1 : first + 1 + len(degrees)] += degrees
     return Adjacency(indptr.cumsum(), indices[:count])
-
-
-def ranges(degrees: NDArray[np.integer], edges: int) -> Iterator[tuple[int, int]]:
-    """Cut the nodes into ranges with about so many `edges` each."""
-    ends = np.cumsum(degrees)
-    cuts = np.searchsorted(ends, np.arange(edges, ends[-1], edges)) + 1
-    return pairwise(np.unique([0, *cuts, len(degrees)]).tolist())
 
 
 def contract(graph: Adjacency, group: Ints) -> Adjacency:

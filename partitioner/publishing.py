@@ -1,4 +1,4 @@
-"""Puts a store in place, whole or not at all. Replacing the manifest is the one step that counts."""
+"""Puts a store in place, whole or not at all. Replacing the manifest is the step that counts."""
 
 import shutil
 from collections.abc import Iterator

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from distgnn import progress
 from distgnn.ops.jit import Ints, Longs
+from distgnn.ops.ranges import ranges
 from distgnn.partitioner import adjacency
 from distgnn.partitioner.adjacency import Adjacency
 from distgnn.partitioner.sources import Source
@@ -58,7 +59,7 @@ def write_edges(
     cut = np.zeros(2)
 
     def tables(start: int, stop: int) -> Iterator[pa.Table]:
-        for first, last in adjacency.ranges(degree[start:stop], GROUP_ROWS):
+        for first, last in ranges(degree[start:stop], GROUP_ROWS):
             nodes = slice(start + first, start + last)
             src = adjacency.select(graph, placement.position[nodes], placement.stored_id).indices
             dst = np.arange(nodes.start, nodes.stop, dtype=np.int32).repeat(degree[nodes])

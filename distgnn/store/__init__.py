@@ -1,0 +1,1 @@
+"""The format on disk, and the read-only graph in memory."""

@@ -1,4 +1,4 @@
-"""Brings features to about unit size. The store keeps the user's values; this applies on reading."""
+"""Brings features to about unit size, on reading. The store keeps the user's own values."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,0 +1,1 @@
+"""The examples, loss and metrics of each task."""

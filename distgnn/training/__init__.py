@@ -1,0 +1,1 @@
+"""The loop, exact inference, and the run folder."""

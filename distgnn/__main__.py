@@ -1,0 +1,5 @@
+import sys
+
+from distgnn.launch.cli import main
+
+sys.exit(main())

@@ -1,0 +1,13 @@
+"""Cutting work into pieces of bounded size."""
+
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def ranges(loads: NDArray[np.integer], limit: int) -> list[tuple[int, int]]:
+    """Consecutive ranges of rows. Without its last row, a range's load is below `limit`."""
+    ends = np.cumsum(loads, dtype=np.int64)
+    cuts = np.searchsorted(ends, np.arange(limit, loads.sum(), limit)) + 1
+    return list(pairwise(np.unique([0, *cuts, len(loads)]).tolist()))

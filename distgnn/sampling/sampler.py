@@ -1,0 +1,81 @@
+"""From seeds to blocks. All four samplers are this one, with other seeds and fan-outs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from distgnn.ops.block import Block
+from distgnn.ops.cpu.sampling import Numbering, neighbours
+from distgnn.ops.hashing import Purpose, key
+from distgnn.store.graph import Graph
+
+
+class Batch(NamedTuple):
+    """A model's arguments. `blocks` run from the input layer to the seeds."""
+
+    blocks: list[Block]
+    x: Tensor
+
+
+def block_of(graph: Graph, nodes: Tensor, edges: tuple[Tensor, Tensor]) -> Block:
+    """The block of `nodes` and their `neighbours`. It reads a table with a row for every node."""
+    return Block(*edges, nodes, nodes, graph.degree.index_select(0, nodes), graph.norm)
+
+
+def compact(block: Block, numbering: Numbering) -> tuple[Block, Tensor]:
+    """Make `block` read only the rows that it needs, and list those. `block` is used up."""
+    rows = numbering.relabel(block.dst_rows, block.indices)
+    own = torch.arange(block.num_dst, dtype=torch.int32)
+    return replace(block, dst_rows=own, src_norm=block.src_norm.index_select(0, rows)), rows
+
+
+class Sampler:
+    """
+    Args:
+        fanouts: the neighbours to take of each node, from the seeds outward. None takes them all.
+        shared: whether a source's random number is shared among its destinations (LABOR).
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        fanouts: Sequence[int | None],
+        shared: bool = False,
+        seed: int = 0,
+        device: torch.device | None = None,
+    ) -> None:
+        self._graph, self._fanouts, self._shared, self._seed = graph, fanouts, shared, seed
+        self._device = device or torch.device("cpu")
+        self._numbering = Numbering(graph.num_nodes)
+        self._repeated: tuple[Tensor, Batch] | None = None
+
+    def sample(self, seeds: Tensor, step: int, inside: Tensor | None = None) -> Batch:
+        """The batch of distinct `seeds`, confined to the nodes that the mask `inside` marks.
+
+        What a node draws depends on the step and the layer, but not on the other seeds.
+        """
+        if inside is not None or any(self._fanouts):
+            blocks, x = self._expand(seeds, step, inside)
+        else:
+            if self._repeated is None or not seeds.equal(self._repeated[0]):
+                self._repeated = seeds, self._expand(seeds, step, None)
+            blocks, x = self._repeated[1]
+        keys = (key(self._seed, Purpose.DROPOUT, step, layer) for layer in range(len(blocks)))
+        return Batch([replace(b, key=k) for b, k in zip(blocks, keys, strict=True)], x)
+
+    def _expand(self, nodes: Tensor, step: int, inside: Tensor | None) -> Batch:
+        graph, in_place = self._graph, self._device.type == "cpu"
+        blocks: list[Block] = []
+        for hop, fanout in enumerate(self._fanouts, 1):
+            draws = key(self._seed, Purpose.NEIGHBOURS, step, hop), self._shared
+            edges = neighbours(graph.indptr, graph.indices, nodes, fanout, *draws, inside)
+            block = block_of(graph, nodes, edges)
+            # The last hop is by far the largest, so it is neither renumbered nor copied out.
+            if not in_place or hop < len(self._fanouts):
+                block, nodes = compact(block, self._numbering)
+            blocks.insert(0, block.to(self._device))
+        x = graph.features if in_place else graph.features.index_select(0, nodes).to(self._device)
+        return Batch(blocks, x)

@@ -1,0 +1,87 @@
+"""Which examples each step of an epoch takes. Every worker computes the same schedule."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from distgnn.ops.cpu.sampling import neighbours
+from distgnn.ops.hashing import Purpose, draw, key
+from distgnn.store.graph import Graph
+
+Indices = NDArray[np.int64]
+
+
+class Step(NamedTuple):
+    """`seeds` are ascending stored ids. A cluster batch is confined to its `clusters`."""
+
+    seeds: Tensor
+    clusters: Indices | None = None
+
+
+def _deal(count: int, size: int, seed: int, epoch: int) -> list[Indices]:
+    """Shuffle `range(count)` into sorted groups of `size`.
+
+    The last two groups share what is left, since a step on a few examples would undo much training.
+    """
+    order = np.argsort(draw(key(seed, Purpose.ORDER, epoch), np.arange(count)))
+    cuts = np.arange(size, count, size)
+    cuts[-1:] = (cuts[-1:] - size + count + 1) // 2
+    return [np.sort(group) for group in np.split(order, cuts)]
+
+
+def _spans(starts: Indices, chosen: Indices) -> Indices:
+    """Every number in the `chosen` ones of the ranges between `starts`."""
+    lengths = starts[chosen + 1] - starts[chosen]
+    return np.arange(lengths.sum()) + (starts[chosen + 1] - lengths.cumsum()).repeat(lengths)
+
+
+def by_nodes(train: Tensor, size: int, seed: int, epoch: int) -> list[Step]:
+    return [Step(train[group]) for group in _deal(len(train), size, seed, epoch)]
+
+
+def by_clusters(graph: Graph, train: Tensor, size: int, seed: int, epoch: int) -> list[Step]:
+    """The training nodes of `size` clusters a step. Groups that have none are left out."""
+    starts = np.searchsorted(train.numpy(), graph.cluster_starts.numpy())
+    groups = _deal(len(starts) - 1, size, seed, epoch)
+    steps = (Step(train[_spans(starts, group)], group) for group in groups)
+    return [step for step in steps if len(step.seeds)]
+
+
+def with_masks(graph: Graph, steps: list[Step]) -> Iterator[tuple[Step, Tensor | None]]:
+    """Pair each step with the mask of its clusters' nodes, which is valid until the next."""
+    mask = np.zeros(graph.num_nodes, bool)
+    for step in steps:
+        if step.clusters is None:
+            yield step, None
+        else:
+            nodes = _spans(graph.cluster_starts.numpy(), step.clusters)
+            mask[nodes] = True
+            yield step, torch.from_numpy(mask)
+            mask[nodes] = False
+
+
+def edge_shares(graph: Graph, steps: list[Step]) -> dict[str, float]:
+    """How cluster batches treat the edges into their nodes.
+
+    `edges_kept` is the share of those that start inside the batch too. `edges_reinserted` is the
+    share of the kept ones that join two clusters, and would be lost if each were taken alone.
+    """
+    starts = graph.cluster_starts.numpy()
+    cluster = np.arange(len(starts) - 1, dtype=np.int32).repeat(np.diff(starts))
+    total = kept = reinserted = 0
+    for step, inside in with_masks(graph, steps):
+        assert step.clusters is not None
+        nodes = torch.from_numpy(_spans(starts, step.clusters)).int()
+        indptr, sources = neighbours(graph.indptr, graph.indices, nodes, inside=inside)
+        own = cluster[nodes.numpy()].repeat(np.diff(indptr.numpy()))
+        total += int(graph.degree[nodes].sum())
+        kept += len(sources)
+        reinserted += int(np.count_nonzero(cluster[sources.numpy()] != own))
+    return {
+        "edges_kept": kept / total if total else 1.0,
+        "edges_reinserted": reinserted / max(kept, 1),
+    }

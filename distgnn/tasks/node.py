@@ -1,0 +1,49 @@
+"""Node classification: the examples, the loss, the metrics and the form of a prediction."""
+
+import pyarrow as pa
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from distgnn.store.graph import Graph
+
+
+class NodeClassification:
+    """An example is a stored id, and a model's output for it is a logit for each class."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+
+    def examples(self, split: str) -> Tensor:
+        return self._graph.nodes_in(split)
+
+    def loss(self, nodes: Tensor, logits: Tensor) -> Tensor:
+        """The sum over `nodes`, so that it adds up over workers."""
+        return functional.cross_entropy(logits, self._labels(nodes, logits), reduction="sum")
+
+    def tally(self, nodes: Tensor, logits: Tensor) -> list[float]:
+        """Numbers whose sums over all examples give the `metrics`."""
+        right = logits.argmax(1) == self._labels(nodes, logits)
+        return [len(nodes), float(right.sum()), float(self.loss(nodes, logits))]
+
+    TALLY = 3
+
+    @staticmethod
+    def metrics(count: float, right: float, loss: float) -> dict[str, float]:
+        return {"accuracy": right / count, "loss": loss / count}
+
+    @staticmethod
+    def merit(metrics: dict[str, float]) -> tuple[float, ...]:
+        """Greater for a better model."""
+        return metrics["accuracy"], -metrics["loss"]
+
+    @staticmethod
+    def predictions(logits: Tensor, classes: pa.Array) -> dict[str, pa.Array]:
+        probability, chosen = torch.softmax(logits, 1).cpu().max(1)
+        return {
+            "prediction": classes.take(chosen.numpy()),
+            "probability": pa.array(probability.numpy()),
+        }
+
+    def _labels(self, nodes: Tensor, logits: Tensor) -> Tensor:
+        return self._graph.labels.index_select(0, nodes).to(logits.device, torch.int64)

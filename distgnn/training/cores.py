@@ -1,0 +1,22 @@
+"""The threads that a worker computes with."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from distgnn.ops import threads
+from distgnn.ops.cpu import buffers
+
+
+@contextmanager
+def computing(count: int | None, workers: int = 1) -> Iterator[None]:
+    """Give the kernels their threads. Torch keeps to one, or its idle ones would spin on them."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with threads.use(count or max(1, threads.available() // workers)):
+            yield
+    finally:
+        torch.set_num_threads(before)
+        buffers.release()

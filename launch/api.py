@@ -1,0 +1,105 @@
+"""The verbs, for Python and for the command line alike.
+
+Each takes its command's options as keywords, and returns what `--json` prints. Each imports what
+it needs when it is called, because importing torch alone takes seconds.
+"""
+
+import dataclasses
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from distgnn.errors import UserError
+from distgnn.options import parse, read_config
+
+Location = str | Path
+Result = dict[str, Any]
+DEMO_SCALE = 0.004
+
+
+def generate(out: Location, **options: Any) -> Result:
+    """Write a synthetic graph with the size and shape of ogbn-products."""
+    from distgnn.folders import contents, sole_writer
+    from distgnn.partitioner.options import GenerateOptions
+    from distgnn.partitioner.synthetic import write_graph
+
+    chosen, folder = parse(GenerateOptions, options), Path(out)
+    with sole_writer(folder):
+        if contents(folder):
+            raise UserError(f"{folder} is not empty. Choose a new or empty folder as --out.")
+        with tempfile.TemporaryDirectory(prefix=".", dir=folder) as staged:
+            counts = write_graph(Path(staged), chosen.scale, chosen.seed)
+            for path in sorted(Path(staged).iterdir(), reverse=True):
+                path.rename(folder / path.name)
+    return {**counts, "out": str(folder)}
+
+
+def partition(source: Location, out: Location, **options: Any) -> Result:
+    """Cluster a graph with METIS, and write it as a store of Parquet shards."""
+    from distgnn.partitioner import pipeline
+    from distgnn.partitioner.options import PartitionOptions
+
+    pipeline.partition(Path(source), Path(out), parse(PartitionOptions, options))
+    return inspect(out)
+
+
+def inspect(folder: Location) -> Result:
+    """Show a store's sizes, balance and cuts, or a run's settings and result."""
+    from distgnn.partitioner.quality import describe
+    from distgnn.store.format import open_store
+    from distgnn.training.run import is_run, read_run
+
+    if not is_run(Path(folder)):
+        return describe(open_store(Path(folder)))
+    run = read_run(Path(folder))
+    recipe = dataclasses.asdict(run.recipe)
+    return {"finished": bool(run.result), **run.result, "store": run.store, "recipe": recipe}
+
+
+def train(store: Location, out: Location, config: Location | None = None, **options: Any) -> Result:
+    """Train a model on a store, and keep the best one in a run folder."""
+    from distgnn.launch import embedded
+    from distgnn.launch.job import Job
+    from distgnn.store.format import open_store
+    from distgnn.training.devices import choose
+    from distgnn.training.options import TrainOptions, recipe
+    from distgnn.training.run import new_run
+
+    chosen = parse(TrainOptions, {**(read_config(Path(config)) if config else {}), **options})
+    opened = open_store(Path(store))
+    settings = recipe(chosen, opened)
+    embedded.check_workers(chosen.workers)
+    device = choose(chosen.device, chosen.workers)
+    job = Job(opened, settings, Path(out).absolute(), chosen.workers, chosen.threads, device)
+    with new_run(Path(out), opened, settings, chosen.overwrite) as run:
+        result = job.work() if job.workers == 1 else embedded.train(job)
+        dataclasses.replace(run, result=result).write(job.folder)
+    return result
+
+
+def predict(run: Location, out: Location, **options: Any) -> Result:
+    """Write a run's prediction for every node to a Parquet file."""
+    from distgnn.training import prediction
+    from distgnn.training.options import PredictOptions
+
+    return prediction.predict(Path(run), Path(out), parse(PredictOptions, options))
+
+
+def demo(out: Location | None = None) -> Result:
+    """Generate a small synthetic graph, partition it, train on 2 Ray workers, and predict."""
+    from distgnn import progress
+
+    with tempfile.TemporaryDirectory() as scratch:
+        graph, store, run, predictions = (
+            Path(out or scratch) / name for name in ("graph", "store", "run", "predictions.parquet")
+        )
+        progress.say("1/4 Generating a synthetic graph")
+        generate(graph, scale=DEMO_SCALE)
+        progress.say("2/4 Partitioning it with METIS")
+        described = partition(graph, store)
+        progress.say("3/4 Training a GCN on 2 Ray workers")
+        result = train(store, run, workers=2, layers=2, batch_size=128, epochs=10, device="cpu")
+        progress.say("4/4 Predicting")
+        predicted = predict(run, predictions, device="cpu")
+    summary = {name: described[name] for name in ("nodes", "edges", "shards", "clusters")}
+    return {**summary, **result, "predictions": predicted["nodes"]}
