@@ -44,7 +44,7 @@ class GCNLayer(nn.Module):
         """From [sources, inputs] to [destinations, outputs], as in the other layers."""
         if _aggregates_first(block, self.weight, *self.weight.shape[1:]):
             summed = ops.aggregate(block, x, "gcn", "add")
-            return ops.linear(summed, self.weight, self.bias, activation)
+            return ops.linear(summed, self.weight, self.bias, activation, last_use=True)
         summed = ops.aggregate(block, ops.linear(x, self.weight), "gcn", "add")
         return ops.activate(summed, self.bias, activation)
 
@@ -63,7 +63,8 @@ class SAGELayer(nn.Module):
     def forward(self, block: Block, x: Tensor, activation: Activation | None = None) -> Tensor:
         if _aggregates_first(block, self.weight, *self.weight.shape[1:]):
             both = ops.aggregate(block, x, "mean", "concat")
-            return ops.linear(both, self.weight.flatten(0, 1)[None], self.bias, activation)
+            weight = self.weight.flatten(0, 1)[None]
+            return ops.linear(both, weight, self.bias, activation, last_use=True)
         both = ops.linear(x, self.weight.transpose(0, 1).flatten(1)[None])
         return ops.activate(ops.aggregate(block, both, "mean", "split"), self.bias, activation)
 
@@ -90,7 +91,8 @@ class GATLayer(nn.Module):
             # With the weights folded into the attention vectors, scores come from `x` itself.
             a_src, a_dst = ((self.weight * a[:, None]).sum(2) for a in (self.a_src, self.a_dst))
             weight = self.weight.flatten(0, 1)[None] / heads if self.average else self.weight
-            return ops.linear(ops.attend(block, x, a_src, a_dst), weight, self.bias, activation)
+            averaged = ops.attend(block, x, a_src, a_dst)
+            return ops.linear(averaged, weight, self.bias, activation, last_use=True)
         z = ops.linear(x, self.weight.transpose(0, 1).flatten(1)[None])
         out = ops.attend(block, z, self.a_src, self.a_dst)
         if self.average:

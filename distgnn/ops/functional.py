@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 from torch.autograd.function import once_differentiable
+from torch.autograd.graph import increment_version
 
 from distgnn.ops import reference
 from distgnn.ops.block import Activation, Block, Layout, Norm
-from distgnn.ops.cpu import aggregation, attention, dense, normalisation
+from distgnn.ops.cpu import aggregation, attention, buffers, dense, normalisation
 
 
 def has_kernels(x: Tensor) -> bool:
@@ -40,17 +41,22 @@ def attend(block: Block, x: Tensor, a_src: Tensor, a_dst: Tensor) -> Tensor:
 
 
 def linear(
-    x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: Activation | None = None
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    activation: Activation | None = None,
+    last_use: bool = False,
 ) -> Tensor:
+    """`last_use` says that nothing else needs `x`, so that its gradient may take its memory."""
     if not has_kernels(x):
         return reference.linear(x, weight, bias, activation)
-    return _Dense.apply(x.contiguous(), weight.contiguous(), bias, activation)
+    return _Dense.apply(x.contiguous(), weight.contiguous(), bias, activation, last_use)
 
 
 def activate(x: Tensor, bias: Tensor | None, activation: Activation | None) -> Tensor:
     if not has_kernels(x):
         return reference.activate(x, bias, activation)
-    return _Dense.apply(x.contiguous(), None, bias, activation)
+    return _Dense.apply(x.contiguous(), None, bias, activation, False)
 
 
 def layer_norm(x: Tensor, weight: Tensor) -> Tensor:
@@ -96,9 +102,10 @@ class _Dense(Function):
         weight: Tensor | None,
         bias: Tensor | None,
         activation: Activation | None,
+        last_use: bool,
     ) -> Tensor:
         out = dense.forward(x, weight, bias, activation)
-        ctx.rate = activation.rate if activation else 0.0
+        ctx.rate, ctx.last_use = activation.rate if activation else 0.0, last_use
         ctx.save_for_backward(None if weight is None else x, weight, out if activation else None)
         return out
 
@@ -106,11 +113,17 @@ class _Dense(Function):
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> Any:
         x, weight, out = ctx.saved_tensors
-        of_x, _, of_bias, _ = ctx.needs_input_grad
+        of_x, _, of_bias, *_ = ctx.needs_input_grad
         grad = grad.contiguous()
         x = grad if x is None else x  # With no product, only its shape is read.
-        d_x, d_weight, d_bias = dense.backward(grad, x, weight, out, ctx.rate, of_x)
-        return d_x, d_weight, d_bias if of_bias else None, None
+        d_x = None
+        if of_x and ctx.last_use:
+            d_x = x.detach()
+            increment_version(x)  # A second backward pass is then an error, not a wrong result.
+        elif of_x:
+            d_x = buffers.empty(*x.shape)
+        d_weight, d_bias = dense.backward(grad, x, weight, out, ctx.rate, d_x)
+        return d_x, d_weight, d_bias if of_bias else None, None, None
 
 
 class _LayerNorm(Function):

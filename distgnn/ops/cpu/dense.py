@@ -60,15 +60,19 @@ def forward(
 
 
 def backward(
-    grad: Tensor, x: Tensor, weight: Tensor | None, out: Tensor | None, rate: float, of_x: bool
-) -> tuple[Tensor | None, Tensor | None, Tensor]:
-    """The gradients of `x`, if wanted, of `weight` and of the bias.
+    grad: Tensor,
+    x: Tensor,
+    weight: Tensor | None,
+    out: Tensor | None,
+    rate: float,
+    d_x: Tensor | None,
+) -> tuple[Tensor | None, Tensor]:
+    """The gradients of `weight` and of the bias. That of `x` goes to `d_x`, which may be `x`.
 
     `out` is the result, given if it was activated. It is positive exactly where both ReLU and
     dropout let the gradient through, so no mask is kept.
     """
     columns = grad.shape[1]
-    d_x = buffers.empty(*x.shape) if of_x else None
     grads, inputs = grad.numpy(force=True), x.numpy(force=True)
 
     @np.errstate(all="ignore")
@@ -100,7 +104,7 @@ def backward(
         functools.reduce(torch.add, map(torch.from_numpy, part))
         for part in zip(*parts, strict=True)
     )
-    return d_x, None if weight is None else d_weight, d_bias
+    return None if weight is None else d_weight, d_bias
 
 
 @kernel
