@@ -1,7 +1,8 @@
 """A store as training sees it."""
 
+import mmap
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -35,18 +36,25 @@ class Graph:
     labels: Tensor
     split: Tensor
     cluster_starts: Tensor
+    _maps: list[mmap.mmap] = field(default_factory=list, repr=False)
 
     @classmethod
     def open(cls, store: Store) -> Self:
-        manifest = store.manifest
+        manifest, maps = store.manifest, cache.mapped(store)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
             arrays = {
                 name: torch.from_numpy(np.frombuffer(data, cache.ARRAYS[name]))
-                for name, data in cache.mapped(store).items()
+                for name, data in maps.items()
             }
         arrays["features"] = arrays["features"].view(manifest.nodes, manifest.features)
-        return cls(**arrays, cluster_starts=torch.tensor([0, *manifest.cluster_sizes]).cumsum(0))
+        arrays["cluster_starts"] = torch.tensor([0, *manifest.cluster_sizes]).cumsum(0)
+        return cls(**arrays, _maps=[data for data in maps.values() if isinstance(data, mmap.mmap)])
+
+    def let_go(self) -> None:
+        """Take the pages read so far out of this process's memory. They return when read again."""
+        for data in self._maps:
+            data.madvise(mmap.MADV_DONTNEED)
 
     @property
     def num_nodes(self) -> int:

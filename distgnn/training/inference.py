@@ -67,7 +67,6 @@ class Inference:
     def run(self, model: Model, title: str) -> Iterator[Piece]:
         """This worker's share of the result, in order. A piece is valid until the next."""
         model.eval()
-        buffers.release()
         work = sum(len(nodes[group.share(len(nodes))]) for nodes in self._needed)
         source: Activations | None = None
         with progress.bar(title, work) as advance:
@@ -85,7 +84,8 @@ class Inference:
                 yield piece
                 advance(len(piece.nodes))
                 del piece
-        buffers.release()
+        if source is not None and source.table.nbytes > IN_PLACE:
+            buffers.release()
 
     def _layer(self, model: Model, layer: int, source: Activations | None) -> Iterator[Piece]:
         graph, device = self._graph, next(model.parameters()).device
@@ -95,6 +95,9 @@ class Inference:
             if len(held) < graph.num_nodes:
                 norm, row_of = norm.index_select(0, held), torch.empty_like(graph.degree)
                 row_of[held] = torch.arange(len(held), dtype=torch.int32)
+        if max(table.nbytes, graph.features.nbytes) > IN_PLACE:
+            buffers.release()
+            graph.let_go()
         limit = max(1, PIECE // max(model.widths[layer : layer + 2]))
         mine = self._needed[layer][group.share(len(self._needed[layer]))]
         for start, stop in ranges(self._loads(mine), limit):

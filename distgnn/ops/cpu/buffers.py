@@ -25,7 +25,8 @@ def empty(*shape: int) -> Tensor:
     if fitting:
         buffer = _free.pop(min(fitting)[1])
     else:
-        del _free[:-SPARE]
+        # The new buffer can serve in place of those that are a little too small.
+        _free[:] = [spare for spare in _free[-SPARE:] if not 0.7 * size < len(spare) < size]
         # Batches differ in size. The margin takes no memory until it is used.
         buffer = np.empty(size + size // 4 + 16, np.float32)
         buffer = buffer[-buffer.ctypes.data % 64 // 4 :]  # starts a cache line
