@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import json
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -26,13 +27,12 @@ def flag(name: str) -> str:
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    """The options in a TOML file, or in a YAML or JSON one."""
+    """The options in a TOML, JSON or YAML file."""
     import yaml
 
+    readers: dict[str, Any] = {".toml": tomllib.loads, ".json": json.loads}
     try:
-        content = path.read_bytes()
-        is_toml = path.suffix.lower() == ".toml"
-        values = tomllib.loads(content.decode("utf-8-sig")) if is_toml else yaml.safe_load(content)
+        values = readers.get(path.suffix.lower(), yaml.safe_load)(path.read_text("utf-8-sig"))
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise UserError(f"The config {path} cannot be read: {error}") from None
     if not isinstance(values, dict | None):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from distgnn.options import option, seed_option
 
@@ -19,6 +20,9 @@ class PartitionOptions:
     )
     clusters: int | None = option(
         None, "clusters over all shards (default: one for each 160 nodes)", ge=1
+    )
+    balance: Literal["both", "nodes"] = option(
+        "both", "even out both nodes and training nodes, or nodes only, which cuts fewer edges"
     )
     seed: int = seed_option()
     overwrite: bool = option(False, "replace the store that is at --out")

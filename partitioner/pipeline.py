@@ -41,7 +41,8 @@ def partition(path: Path, out: Path, options: PartitionOptions) -> None:
         source = replace(source, src=source.src[:0].copy(), dst=source.dst[:0].copy())
         pa.default_memory_pool().release_unused()
 
-        cluster = clustering.cluster(symmetric, split == 0, shard_count, clusters, options.seed)
+        train = (split == 0) & (options.balance == "both")
+        cluster = clustering.cluster(symmetric, train, shard_count, clusters, options.seed)
         del symmetric
         shares = clustering.shard_clusters(clusters, shard_count)
         placement = shards.place(cluster, shares)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from distgnn.errors import UserError
-from distgnn.folders import contents, replacing, sole_writer, sync
+from distgnn.folders import contents, sole_writer, sync
 from distgnn.store.format import MANIFEST, SHARD_FILE, TABLES, Manifest, is_store
 
 
@@ -41,15 +41,15 @@ def staging(out: Path, overwrite: bool) -> Iterator[Path]:
 
 def publish(staged: Path, manifest: Manifest) -> None:
     out = staged.parent
-    for file in manifest.files:
-        sync(staged / file.path)
-    with replacing(out / MANIFEST) as path:
-        path.write_text(manifest.to_json())
-        for file in manifest.files:
-            (out / file.path).parent.mkdir(exist_ok=True)
-            (staged / file.path).replace(out / file.path)
-        for table in TABLES:
-            sync(out / table)
+    (staged / MANIFEST).write_text(manifest.to_json())
+    for name in (MANIFEST, *(file.path for file in manifest.files)):
+        sync(staged / name)
+    for table in TABLES:
+        (out / table).mkdir(exist_ok=True)
+        for path in list((staged / table).iterdir()):
+            path.replace(out / table / path.name)
+        sync(out / table)
+    (staged / MANIFEST).replace(out / MANIFEST)
     sync(out)
     for old in _shard_files(out) - {out / file.path for file in manifest.files}:
         old.unlink()

@@ -21,7 +21,7 @@ from distgnn.partitioner.sources import Source
 from distgnn.store.format import SPLITS, File, file_checksum
 
 GROUP_BYTES = 1 << 25
-"""The features in a row group, which is what a writer or reader holds at a time."""
+"""The features and ids in a row group, which is what a writer or reader holds at a time."""
 GROUP_ROWS = 1 << 21
 
 
@@ -80,7 +80,9 @@ def write_nodes(
     folder: Path, source: Source, split: NDArray[np.int8], degree: Longs, placement: Placement
 ) -> list[File]:
     width = sum(width for _, width in source.feature_columns)
-    rows = max(1, min(GROUP_ROWS, GROUP_BYTES // (4 * width + 1)))
+    rows = max(
+        1, min(GROUP_ROWS, GROUP_BYTES // (4 * width + source.ids.nbytes // len(degree) + 1))
+    )
     shards = pairwise(placement.shard_starts)
     starts = np.concatenate([*(np.arange(*shard, rows) for shard in shards), [len(degree)]])
 
@@ -89,13 +91,13 @@ def write_nodes(
             at = placement.position[first:last]
             columns = {
                 "node": np.arange(first, last, dtype=np.int32),
-                "id": source.ids.take(at),
+                "id": _take(source.ids, at),
                 "cluster": placement.cluster[first:last],
                 "degree": degree[at].astype(np.int32),
                 "split": pa.array(SPLITS).take(pa.array(split[at], mask=split[at] < 0)),
             }
             if source.labels is not None:
-                columns["label"] = source.labels.take(at)
+                columns["label"] = _take(source.labels, at)
             if width:
                 spool.seek(4 * width * first)
                 arrived = np.frombuffer(spool.read(4 * width * len(at)), np.float32)
@@ -122,6 +124,12 @@ def write_nodes(
             done += len(piece)
             advance(len(piece))
         return _write(folder, "nodes", placement, tables, ["cluster", "split", "label"])
+
+
+def _take(values: pa.Array, rows: Ints) -> pa.Array:
+    """Text gets the type that Parquet readers give it by default, so that users' joins match."""
+    taken = values.take(rows)
+    return taken.cast(pa.string()) if taken.type == pa.large_string() else taken
 
 
 def _write(

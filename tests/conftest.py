@@ -2,7 +2,10 @@ import os
 from pathlib import Path
 
 import pytest
+from graphs import community_tables, write_dataset
 from hypothesis import Phase, settings
+
+import distgnn
 
 settings.register_profile(
     "seeded",
@@ -22,3 +25,38 @@ def data():
     if not assets:
         pytest.skip("DISTGNN_TEST_ASSETS does not name a folder with the real graphs in data/")
     return Path(assets).resolve() / "data"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache(tmp_path_factory):
+    """A cache of the tests' own. Compiled kernels are kept from run to run in `.pytest_cache`."""
+    folder, kernels = tmp_path_factory.mktemp("cache"), Path(".pytest_cache/kernels").absolute()
+    kernels.mkdir(parents=True, exist_ok=True)
+    (folder / "kernels").symlink_to(kernels)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DISTGNN_CACHE", str(folder))
+        patch.setenv("DGLBACKEND", "pytorch")
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def store(tmp_path_factory, cache):
+    """The store of `community_tables()`, in 7 shards and 21 clusters. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("communities")
+    source = write_dataset(folder / "source", *community_tables())
+    distgnn.partition(source, folder / "store", shards=7, clusters=21)
+    return folder / "store"
+
+
+@pytest.fixture
+def partition(tmp_path_factory):
+    """Makes a store from the columns of an edge table and a node table."""
+
+    def make(edges, nodes=None, **options):
+        folder = tmp_path_factory.mktemp("graph")
+        distgnn.partition(
+            write_dataset(folder / "source", edges, nodes), folder / "store", **options
+        )
+        return folder / "store"
+
+    return make

@@ -6,6 +6,8 @@ import pyarrow.parquet as pq
 import torch
 
 from distgnn.ops.block import Block
+from distgnn.store.format import open_store
+from distgnn.store.graph import Graph
 
 
 def random_block(seed, sources=40, destinations=25, longest=9):
@@ -58,3 +60,20 @@ def write_dataset(folder, edges, nodes=None):
     if nodes is not None:
         pq.write_table(pa.table(nodes), folder / "nodes.parquet")
     return folder
+
+
+def read_store(folder):
+    """The columns of a store's node table and edge table, as any Parquet reader sees them."""
+    return [pq.read_table(folder / name).to_pydict() for name in ("nodes", "edges")]
+
+
+def open_graph(folder):
+    return Graph.open(open_store(folder))
+
+
+def dense_adjacency(folder):
+    """`[i, j]` is an edge from j to i, in stored ids."""
+    nodes, edges = read_store(folder)
+    adjacency = torch.zeros(len(nodes["id"]), len(nodes["id"]), dtype=torch.bool)
+    adjacency[edges["dst"], edges["src"]] = True
+    return adjacency

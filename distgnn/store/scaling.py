@@ -1,6 +1,6 @@
 """Brings features to about unit size, on reading. The store keeps the user's own values."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,6 +9,13 @@ from numpy.typing import NDArray
 
 MIN_BAG = 32
 """From this many sparse dimensions on, they are taken for a bag of words."""
+TILE = 1 << 17
+"""Values handled at a time, so that their float64 copies stay in cache."""
+
+
+def _tiles(rows: NDArray[np.float32]) -> Iterator[NDArray[np.float32]]:
+    step = max(16, TILE // rows.shape[1])
+    return (rows[start : start + step] for start in range(0, len(rows), step))
 
 
 @dataclass(frozen=True)
@@ -28,7 +35,7 @@ class Scaling:
         """
         count, mean, spread = 0, np.zeros(width), np.zeros(width)
         filled, ones, low = np.zeros(width), np.zeros(width), np.full(width, np.inf)
-        for piece in pieces:
+        for piece in (tile for rows in pieces for tile in _tiles(rows)):
             # Chan's update, which stays exact for time stamps and other values far from 0.
             centre = piece.mean(axis=0, dtype=np.float64)
             centred, share = piece - centre, len(piece) / (count + len(piece))
@@ -47,10 +54,12 @@ class Scaling:
         return cls(np.where(sparse, 0, mean).tolist(), scale.tolist(), bag)
 
     def apply(self, rows: NDArray[np.float32]) -> NDArray[np.float32]:
-        scaled = rows - np.array(self.shift)
-        scaled *= self.scale
-        if self.bag:
-            in_bag = np.isin(np.arange(len(self.scale)), self.bag)
-            length = np.sqrt(np.square(scaled) @ in_bag)[:, None]
-            np.divide(scaled, length, out=scaled, where=in_bag & (length > 0))
-        return scaled.astype(np.float32)
+        shift, scale, result = np.array(self.shift), np.array(self.scale), np.empty_like(rows)
+        in_bag = np.isin(np.arange(len(scale)), self.bag)
+        for tile, target in zip(_tiles(rows), _tiles(result), strict=True):
+            scaled = (tile - shift) * scale
+            if self.bag:
+                length = np.sqrt(np.square(scaled) @ in_bag)[:, None]
+                scaled /= np.where(in_bag & (length > 0), length, 1)
+            target[:] = scaled
+        return result

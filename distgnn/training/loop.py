@@ -92,7 +92,7 @@ class _Loop:
         return shares
 
     def epoch(self, epoch: int, steps: list[Step]) -> dict[str, Any]:
-        trainer, losses = self.trainer, []
+        trainer, losses = self.trainer, list[float]()
         for step, inside in schedule.with_masks(trainer.graph, steps):
             started = time.perf_counter()
             self.loss = trainer.gradients(step.seeds, len(self.durations), inside)

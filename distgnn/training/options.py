@@ -82,6 +82,8 @@ class TrainOptions:
                 f"--hidden {self.hidden} is shared among the heads, so it must be a multiple of "
                 f"--heads {self.heads}."
             )
+        if self.clusters_per_batch and self.sampler != "cluster":
+            raise UserError("--clusters-per-batch has no effect without --sampler cluster. Add it.")
         if self.fanout is None:
             return
         if not all(count == -1 or 0 < count < 2**31 for count in self.fanout):

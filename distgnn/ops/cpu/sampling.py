@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from distgnn.ops import threads
@@ -145,7 +146,7 @@ def _choose(
 
 
 @helper
-def _threshold(draws: Ints, count: int, wanted: int) -> int:
+def _threshold(draws: NDArray[np.uint32], count: int, wanted: int) -> int:
     """A value that `wanted` of the first `count` draws are below. They are uniform and distinct."""
     low, below_low, high, below_high = 0, 0, RANGE, count
     while below_high != wanted and high - low > 1:

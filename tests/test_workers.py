@@ -1,0 +1,138 @@
+"""Real Ray actors, under DDP."""
+
+import ipaddress
+import json
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from failing_job import FailingJob
+from graphs import community_tables
+from safetensors.torch import load_file
+
+import distgnn
+from distgnn import RunError, UserError
+
+SMALL = {"hidden": 16, "dropout": 0.5, "lr": 0.01, "device": "cpu"}
+
+
+def outcome(store, run, workers, **options):
+    result = distgnn.train(store, run, workers=workers, **options, **SMALL)
+    lines = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    return {
+        "steps": result["steps"],
+        "losses": [result["loss"], *(line["loss"] for line in lines if "loss" in line)],
+        "metrics": result["metrics"],
+        "weights": load_file(run / "model.safetensors"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("counts", "options"),
+    [
+        ([2, 3], {"model": "gcn", "fanout": "3,2,2", "batch_size": 41, "layer_norm": True}),
+        ([2, 3], {"model": "gat", "sampler": "cluster", "clusters_per_batch": 5}),
+        ([3], {"model": "sage", "sampler": "labor", "fanout": "3,3", "residual": True}),
+        ([8], {"model": "gcn", "sampler": "full"}),
+    ],
+    ids=str,
+)
+def test_any_number_of_workers_gives_the_same_model(store, tmp_path, counts, options):
+    expected = outcome(store, tmp_path / "1", 1, epochs=4, **options)
+    for workers in counts:
+        found = outcome(store, tmp_path / str(workers), workers, epochs=4, **options)
+        torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_workers_with_no_example_keep_in_step(partition, tmp_path):
+    """One seed a step and two validation nodes for three workers, and no test split."""
+    edges, nodes = community_tables()
+    nodes["split"] = np.array(["train"] * 10 + ["valid"] * 2 + [None] * 288)
+    store, options = partition(edges, nodes), {"model": "gat", "batch_size": 1, "epochs": 2}
+    expected, found = (outcome(store, tmp_path / str(n), n, **options) for n in (1, 3))
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+    assert (found["steps"], list(found["metrics"])) == (20, ["valid"])
+
+
+@contextmanager
+def running(store, run):
+    """An endless two-worker job, once it trains, with its processes. None may outlive it."""
+    options = "--workers 2 --hidden 16 --epochs 1000000 --patience 0 --device cpu"
+    command = [sys.executable, "-m", "distgnn", "train", store, "--out", run, *options.split()]
+    with (run.parent / "stderr").open("w") as errors:
+        job, family = subprocess.Popen(command, stderr=errors), []
+    try:
+        deadline = time.monotonic() + 180
+        while not (run / "model.safetensors").exists():
+            assert job.poll() is None
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+        family = psutil.Process(job.pid).children(recursive=True)
+        yield job, family
+        job.wait(60)
+        deadline = time.monotonic() + 30
+        while (left := alive(family)) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        assert not left
+    finally:
+        for process in [job, *alive(family)]:
+            process.kill()
+
+
+def alive(processes):
+    found = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            found += [process] if process.status() != psutil.STATUS_ZOMBIE else []
+    return found
+
+
+def test_ray_keeps_to_loopback_and_ctrl_c_stops_everything(store, tmp_path):
+    with running(store, tmp_path / "run") as (job, family):
+        sockets = [entry for process in alive(family) for entry in process.net_connections("inet")]
+        ends = {end.ip for entry in sockets for end in (entry.laddr, entry.raddr) if end}
+        assert len(sockets) > 10
+        assert all(ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in ends), (
+            ends
+        )
+        # The dashboard's head process is the one that asks cloud metadata services.
+        assert not any("dashboard.py" in " ".join(p.cmdline()) for p in alive(family))
+        with pytest.raises(UserError, match="Another job is writing"):
+            distgnn.train(store, tmp_path / "run", overwrite=True)
+        job.send_signal(signal.SIGINT)
+    assert job.returncode == 130
+    assert (tmp_path / "stderr").read_text().endswith("distgnn: Interrupted.\n")
+    assert distgnn.predict(tmp_path / "run", tmp_path / "out.parquet")["nodes"] == 300
+
+
+def test_a_killed_launcher_leaves_no_process(store, tmp_path):
+    with running(store, tmp_path / "run") as (job, _):
+        job.kill()
+    assert job.returncode == -signal.SIGKILL
+
+
+def test_a_killed_worker_is_named_as_the_cause(store, tmp_path):
+    with running(store, tmp_path / "run") as (job, family):
+        workers = [p for p in alive(family) if "ray::Worker" in " ".join(p.cmdline())]
+        workers[-1].kill()
+    assert job.returncode == 1
+    assert "died. It may have been killed" in (tmp_path / "stderr").read_text().splitlines()[-1]
+
+
+def test_the_error_of_one_rank_is_shown(store, tmp_path, monkeypatch):
+    monkeypatch.setattr("distgnn.launch.job.Job", FailingJob)
+    with pytest.raises(RunError, match="Worker 1 failed: ZeroDivisionError: only on rank 1"):
+        distgnn.train(store, tmp_path / "run", workers=2, **SMALL)
+
+
+def test_more_workers_or_gpus_than_there_are_is_refused(store, tmp_path):
+    with pytest.raises(UserError, match=r"--workers 100000 needs more than .* cores"):
+        distgnn.train(store, tmp_path / "run", workers=100_000)
+    with pytest.raises(UserError, match="a GPU for each worker"):
+        distgnn.train(store, tmp_path / "run", device="cuda", workers=torch.cuda.device_count() + 1)
