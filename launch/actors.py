@@ -64,7 +64,13 @@ class Worker:
         backend = "cpu:gloo,cuda:nccl" if gpus else "gloo"
         distributed.init_process_group(backend, store=store, rank=rank, world_size=job.workers)
         with progress.redirect(self._events.append if rank == 0 else lambda _: None):
-            return job.work()
+            try:
+                return job.work()
+            except (UserError, RunError, OSError):
+                raise
+            except Exception as error:
+                cause = f"{type(error).__name__}: {error}\n{traceback.format_exc()}"
+                raise RunError(f"Worker {rank} failed: {cause}") from None
 
 
 def train(job: Job) -> dict[str, Any]:
@@ -107,11 +113,7 @@ def _first_cause(results: list[Any], seen: RayError) -> Exception:
         try:
             ray.get([result] if result in done else [])
         except RayTaskError as error:
-            if isinstance(error.cause, UserError | RunError | OSError):
-                return error.cause
-            text = "".join(traceback.format_exception_only(error.cause)).strip()
-            failure = RunError(f"Worker {rank} failed: {text}\n{error.traceback_str}")
-            causes.insert(len(causes) if "gloo" in text.lower() else 0, failure)
+            causes.append(error.cause)
         except RayError:
             return RunError(f"Worker {rank} died. It may have been killed, or run out of memory.")
-    return causes[0] if causes else RunError(str(seen))
+    return min(causes, key=lambda cause: "gloo" in str(cause).lower(), default=RunError(str(seen)))
