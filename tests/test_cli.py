@@ -136,7 +136,8 @@ def test_an_unknown_key_is_an_error(store, tmp_path):
 
 def test_the_commands_in_the_docs_parse_and_every_flag_is_described():
     pages = "\n".join(path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
-    examples = re.findall(r"^distgnn ([^#\n]*)", pages, re.MULTILINE)
+    code = "\n".join(pages.replace("\\\n", "").split("```")[1::2])
+    examples = re.findall(r"^distgnn ([^#\n]*)", code, re.MULTILINE)
     assert len(examples) > 5
     for example in examples:
         cli.parser().parse_args(shlex.split(example))
