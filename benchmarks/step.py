@@ -62,11 +62,13 @@ def distgnn_steps(store: Store, model: str, thread_count: int) -> Iterator[Work]
             work[:] = [(block.num_dst, block.num_edges) for block in batch[0]]
 
         trainer.model.register_forward_pre_hook(note_work)
-        steps = (step for epoch in itertools.count(1) for step in trainer.steps(epoch))
-        for number, step in enumerate(steps):
-            trainer.gradients(step.seeds, number)
-            trainer.optimiser.step()
-            yield work
+        for epoch in itertools.count():
+            steps = trainer.steps(epoch + 1)
+            for seeds, batch in trainer.batches(steps, epoch * len(steps)):
+                trainer.gradients(seeds, batch)
+                trainer.update()
+                del batch
+                yield work
 
 
 class DGLModel(nn.Module):
@@ -100,7 +102,7 @@ def dgl_steps(store: Store, model: str, thread_count: int) -> Iterator[Work]:
     ours = Graph.open(store)
     arrays = ours.indptr.clone(), ours.indices.long(), torch.empty(0, dtype=torch.int64)
     graph = dgl.graph(("csc", arrays), num_nodes=ours.num_nodes).formats("csc")
-    features, labels = ours.features.clone(), ours.labels.long()
+    features, labels = ours.features.own.clone(), ours.labels.long()
     seeds = ours.nodes_in("train").long()
     del ours, arrays
     sampler = dgl.dataloading.NeighborSampler(FANOUT[::-1])

@@ -48,8 +48,9 @@ class Child:
         """Return or raise what `function(*args)` does. All of these must be picklable."""
         try:
             self._pipe.send((function, args))
-            while isinstance(answer := self._pipe.recv(), progress.Event):
-                progress.show(answer)
+            with progress.relayed() as show:
+                while isinstance(answer := self._pipe.recv(), progress.Event):
+                    show(answer)
         except (EOFError, ConnectionError):
             status = self._process.wait()
             cause = " It may have run out of memory." if status == -signal.SIGKILL else ""

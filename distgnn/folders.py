@@ -1,18 +1,17 @@
-"""Where files go: the cache, exclusive writers, and files that appear whole or not at all."""
+"""Where files go: the cache, and files that appear whole or not at all."""
 
 import functools
+import glob
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import filelock
 import platformdirs
 
 from distgnn.errors import UserError
-
-LOCK = ".lock"
+from distgnn.objects import ObjectPath, Place
 
 
 def cache_folder() -> Path:
@@ -39,31 +38,14 @@ def _default_cache() -> Path:
     return folder
 
 
-@contextmanager
-def sole_writer(folder: Path) -> Iterator[None]:
-    """Create `folder` and lock it. If the work fails, a new folder that stayed empty is removed."""
-    if folder.exists() and not folder.is_dir():
-        raise UserError(f"{folder} is a file. Give a folder as --out.")
-    new = not folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        held = filelock.FileLock(folder / LOCK).acquire(timeout=0)
-    except filelock.Timeout:
-        raise UserError(
-            f"Another job is writing to {folder}. Wait for it, or choose another --out."
-        ) from None
-    with held:
-        try:
-            yield
-        finally:
-            (folder / LOCK).unlink(missing_ok=True)
-            if new and not any(folder.iterdir()):
-                folder.rmdir()
+def entries(folder: Place) -> list[Place]:
+    """What `folder` holds, if it exists."""
+    return list(folder.iterdir()) if folder.is_dir() else []
 
 
-def contents(folder: Path) -> set[str]:
+def contents(folder: Place) -> set[str]:
     """The names in `folder`, less hidden ones and the one that a fresh volume comes with."""
-    return {p.name for p in folder.iterdir() if not p.name.startswith(".")} - {"lost+found"}
+    return {p.name for p in entries(folder) if not p.name.startswith(".")} - {"lost+found"}
 
 
 def sync(path: Path) -> None:
@@ -75,13 +57,59 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def move(path: Path, place: Place) -> None:
+    """Put a file in `place` in one step. On a disk, both must be in one file system."""
+    if isinstance(place, ObjectPath):
+        place.upload(path)
+        path.unlink()
+    else:
+        sync(path)
+        place.parent.mkdir(exist_ok=True)
+        path.replace(place)
+        sync(place.parent)
+
+
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that takes the place of `path` if the work succeeds."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
+def _temporary() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="transfer-", dir=cache_folder()) as folder:
+        yield Path(folder) / "file"
+
+
+@contextmanager
+def replacing(place: Place) -> Iterator[Path]:
+    """Yield a temporary path that takes the `place` if the work succeeds. The caller has a lock."""
+    with ExitStack() as stack:
+        if isinstance(place, ObjectPath):
+            partial = stack.enter_context(_temporary())
+        else:
+            for left in place.parent.glob(f".{glob.escape(place.name)}.*.partial"):
+                left.unlink(missing_ok=True)
+            partial = place.with_name(f".{place.name}.{os.getpid()}.partial")
+            stack.callback(partial.unlink, missing_ok=True)
         yield partial
-        sync(partial)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+        move(partial, place)
+
+
+def write(place: Place, data: bytes) -> None:
+    """Replace a file, whole or not at all."""
+    with replacing(place) as path:
+        path.write_bytes(data)
+
+
+def append(place: Place, data: bytes) -> None:
+    if isinstance(place, ObjectPath):
+        place.write_bytes(place.read_bytes() + data)
+    else:
+        with place.open("ab") as file:
+            file.write(data)
+
+
+@contextmanager
+def on_disk(place: Place) -> Iterator[Path]:
+    """The file itself, or a temporary copy of an object."""
+    if isinstance(place, ObjectPath):
+        with _temporary() as path:
+            place.download(path)
+            yield path
+    else:
+        yield place

@@ -6,9 +6,9 @@ A process with no terminal of its own, such as a Ray worker, sends its events to
 
 import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from rich.console import Console
 from rich.progress import (
@@ -21,6 +21,7 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
+Item = TypeVar("Item")
 LOG_INTERVAL = 10.0
 """Seconds between the lines that stand in for a bar when stderr is not a terminal."""
 
@@ -92,6 +93,25 @@ def redirect(sink: Callable[[Event], None]) -> Iterator[None]:
         _sinks.pop()
 
 
+@contextmanager
+def relayed() -> Iterator[Callable[[Event], None]]:
+    """Yield a `show` for another process's events. If it dies, its bars are closed for it."""
+    numbers: dict[int, int] = {}
+
+    def relay(event: Event) -> None:
+        if event.kind == "open":
+            numbers[event.bar] = next(_bar_numbers)
+        show(event._replace(bar=numbers.get(event.bar, 0)))
+        if event.kind == "close":
+            del numbers[event.bar]
+
+    try:
+        yield relay
+    finally:
+        for number in numbers.values():
+            show(Event("close", number))
+
+
 def say(text: str) -> None:
     """Print a line."""
     show(Event("say", text=text))
@@ -106,3 +126,11 @@ def bar(text: str, total: float | None = None) -> Iterator[Callable[[float], Non
         yield lambda amount: show(Event("advance", number, amount=amount))
     finally:
         show(Event("close", number))
+
+
+def track(text: str, items: Sequence[Item]) -> Iterator[Item]:
+    """The `items`, under a bar."""
+    with bar(text, len(items)) as advance:
+        for item in items:
+            yield item
+            advance(1)

@@ -1,119 +1,156 @@
-"""Runs a job on Ray actors, one for each rank of a torch process group."""
+"""Runs a job on the Ray that this process has joined, and rebuilds its workers when one is lost."""
 
-import os
-import socket
-import traceback
+import itertools
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
-import psutil
 import ray
-from ray.exceptions import GetTimeoutError, RayError, RayTaskError
-from ray.util.placement_group import placement_group
+from ray.exceptions import RayError, RayTaskError
+from ray.util import placement_group, placement_group_table, remove_placement_group
+from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from distgnn import progress
 from distgnn.errors import RunError, UserError
-from distgnn.launch.job import Job
+from distgnn.launch.job import Job, Lost, Result
+from distgnn.launch.worker import Worker
+from distgnn.training import devices
 
-PLACEMENT_TIMEOUT = 60.0
 POLL_INTERVAL = 0.25
 CAUSE_TIMEOUT = 3.0
-"""Seconds to wait for the cause, when a worker reports only that it lost a peer."""
+"""Seconds for which the other workers may save a checkpoint, or name the cause of a failure."""
+NOTICE_TIMEOUT = 120.0
+"""Seconds within which Ray notices that a host has gone silent."""
+LEAST_WAIT = 5.0
+"""Seconds that Ray may take to hand out resources that are free."""
 
 
-class Worker:
-    def __init__(self) -> None:
-        self._events: list[progress.Event] = []
-        self._address = ray.util.get_node_ip_address()
-        self._listener: int | None = None
-
-    def listen(self) -> tuple[str, int]:
-        """Open the socket at which the ranks meet. Torch's own would listen on every interface."""
-        listener = socket.create_server((self._address, 0), backlog=socket.SOMAXCONN)
-        port = listener.getsockname()[1]
-        self._listener = listener.detach()
-        return self._address, port
-
-    def events(self) -> list[progress.Event]:
-        """The progress made since the last call."""
-        return [self._events.pop(0) for _ in range(len(self._events))]
-
-    def gpu(self) -> str:
-        return str(ray.get_gpu_ids()[0])
-
-    def work(
-        self, job: Job, rank: int, meeting: tuple[str, int], gpus: list[str]
-    ) -> dict[str, Any]:
-        # gloo would use whatever address the host's name resolves to.
-        os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = next(
-            name
-            for name, addresses in psutil.net_if_addrs().items()
-            if any(entry.address == self._address for entry in addresses)
-        )
-        if gpus:
-            # Ray shows an actor its own GPU only, and NCCL must see all of the job's.
-            os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
-        import torch
-        from torch import distributed
-
-        if gpus:
-            torch.cuda.set_device(rank)
-        store = distributed.TCPStore(
-            *meeting, job.workers, is_master=rank == 0, master_listen_fd=self._listener
-        )
-        backend = "cpu:gloo,cuda:nccl" if gpus else "gloo"
-        distributed.init_process_group(backend, store=store, rank=rank, world_size=job.workers)
-        with progress.redirect(self._events.append if rank == 0 else lambda _: None):
-            try:
-                return job.work()
-            except (UserError, RunError, OSError):
-                raise
-            except Exception as error:
-                cause = f"{type(error).__name__}: {error}\n{traceback.format_exc()}"
-                raise RunError(f"Worker {rank} failed: {cause}") from None
+def run(job: Job, device: str, cpus: int) -> Result:
+    """Return the first worker's result. Each worker reserves so many `cpus`."""
+    for restarts in itertools.count():
+        try:
+            with _placed(job, device, cpus, again=restarts > 0) as placement:
+                return {**_attempt(job, placement), "restarts": restarts}
+        except Lost as error:
+            if restarts == job.hardware.max_restarts:
+                raise RunError(
+                    f"{error} The job has used its {restarts} restarts (--max-restarts). "
+                    "Run the same command to go on."
+                ) from None
+            progress.say(f"{error} Restart {restarts + 1} of {job.hardware.max_restarts}")
+    raise AssertionError
 
 
-def train(job: Job) -> dict[str, Any]:
-    """Run `job` on the Ray that this process has joined, and return the first worker's result."""
-    gpus = int(job.device == "cuda")
-    placement = placement_group([{"CPU": 1, "GPU": gpus}] * job.workers, strategy="STRICT_PACK")
-    try:
-        ray.get(placement.ready(), timeout=PLACEMENT_TIMEOUT)
-    except GetTimeoutError:
-        raise RunError(
-            f"Ray found no room for {job.workers} workers. Free: {ray.available_resources()}."
-        ) from None
-    actor: Any = ray.remote(Worker).options(
-        num_cpus=1,
-        num_gpus=gpus,
-        max_concurrency=2,
-        scheduling_strategy=PlacementGroupSchedulingStrategy(placement),
+def _nodes() -> dict[str, dict[str, float]]:
+    return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+
+
+def _room(bundle: dict[str, float]) -> int:
+    """How many workers the cluster could hold if it were idle."""
+    return sum(
+        int(min(node.get(name, 0) // amount for name, amount in bundle.items()))
+        for node in _nodes().values()
     )
-    workers = [actor.remote() for _ in range(job.workers)]
-    meeting = ray.get(workers[0].listen.remote())
-    cards = ray.get([worker.gpu.remote() for worker in workers]) if gpus else []
-    results = [worker.work.remote(job, rank, meeting, cards) for rank, worker in enumerate(workers)]
-    pending = results
+
+
+def gpus() -> int:
+    return _room({"GPU": 1})
+
+
+@contextmanager
+def _placed(job: Job, device: str, cpus: int, again: bool) -> Iterator[PlacementGroup]:
+    """Room for the workers. If a host was lost and none takes its place, fewer workers do."""
+    bundle = {"CPU": float(cpus), **({"GPU": 1.0} if device == "cuda" else {})}
+    count, deadline = job.hardware.workers, time.monotonic() + max(job.hardware.wait, LEAST_WAIT)
+    # Spreading gives the job the memory of as many hosts as possible.
+    placement = placement_group([bundle] * count, "SPREAD")
     try:
-        while pending:
-            done, pending = ray.wait(pending, timeout=POLL_INTERVAL)
-            for event in ray.get(workers[0].events.remote()):
-                progress.show(event)
-            ray.get(done)
-    except RayError as error:
-        raise _first_cause(results, error) from None
-    return ray.get(results[0])
+        with progress.bar("Waiting for room on the cluster"):
+            while not placement.wait(1):
+                if time.monotonic() < deadline:
+                    continue
+                if not again or time.monotonic() > deadline + NOTICE_TIMEOUT:
+                    raise _no_room(count, bundle)
+                if 0 < (room := _room(bundle)) < count:
+                    progress.say(f"Going on with {room} of {job.hardware.workers} workers")
+                    remove_placement_group(placement)
+                    count, placement = room, placement_group([bundle] * room, "SPREAD")
+        yield placement
+    finally:
+        remove_placement_group(placement)
 
 
-def _first_cause(results: list[Any], seen: RayError) -> Exception:
+def _no_room(count: int, bundle: dict[str, float]) -> Exception:
+    if "GPU" in bundle:
+        devices.choose("cuda", count, gpus())
+    each = " and ".join(f"{amount:g} {name}" for name, amount in bundle.items())
+    if (room := _room(bundle)) < count:
+        return UserError(
+            f"The cluster has room for {room} workers of {each}, not {count}. "
+            "Lower --workers or --threads, or raise --wait if the cluster is still growing."
+        )
+    return RunError(
+        f"The cluster is too busy for {count} workers of {each}. Try later, or raise --wait."
+    )
+
+
+def _attempt(job: Job, placement: PlacementGroup) -> Result:
+    actor: Any = ray.remote(Worker)
+    bundle, results = placement.bundle_specs[0], list[Any]()
+    workers = [
+        actor.options(
+            num_cpus=bundle["CPU"],
+            num_gpus=bundle.get("GPU", 0),
+            max_concurrency=2,
+            scheduling_strategy=PlacementGroupSchedulingStrategy(placement, number),
+        ).remote()
+        for number in range(placement.bundle_count)
+    ]
+    with ExitStack() as stack:
+        show = stack.enter_context(progress.relayed())
+        for worker in workers:
+            stack.callback(ray.kill, worker)
+        try:
+            found = _when_started([worker.whereabouts.remote() for worker in workers], placement)
+            # A host's ranks are consecutive, and in the same order each time, for its cache's sake.
+            order = sorted(range(len(workers)), key=lambda number: found[number][:2])
+            team, workers = [found[k] for k in order], [workers[k] for k in order]
+            meeting, nodes = ray.get(workers[0].listen.remote()), _nodes()
+            for rank, (worker, at) in enumerate(zip(workers, team, strict=True)):
+                cores = nodes.get(at.node, {}).get("CPU", 1)
+                results.append(worker.work.remote(job, rank, team, meeting, cores))
+            pending = results
+            while pending:
+                done, pending = ray.wait(pending, timeout=POLL_INTERVAL)
+                for event in ray.get(workers[0].events.remote()):
+                    show(event)
+                ray.get(done)
+        except RayError as error:
+            raise _first_cause(results, error) from None
+        return ray.get(results[0])
+
+
+def _when_started(answers: list[Any], placement: PlacementGroup) -> list[Any]:
+    """An actor whose host dies before it starts would wait for another host for ever."""
+    while ray.wait(answers, num_returns=len(answers), timeout=1)[1]:
+        if placement_group_table(placement)["state"] != "CREATED":
+            raise Lost("A host was lost while the workers started.")
+    return ray.get(answers)
+
+
+def _first_cause(results: list[Any], seen: RayError) -> BaseException:
     """When a worker dies its peers fail too, and may be heard first."""
-    done, _ = ray.wait(results, num_returns=len(results), timeout=CAUSE_TIMEOUT)
-    causes: list[Exception] = []
+    if isinstance(seen, RayTaskError) and not isinstance(seen.cause, Lost | RayError):
+        return seen.cause
+    done = ray.wait(results, num_returns=len(results), timeout=CAUSE_TIMEOUT)[0] if results else []
+    cause: BaseException = Lost("A worker died while it started.")
     for rank, result in enumerate(results):
         try:
             ray.get([result] if result in done else [])
         except RayTaskError as error:
-            causes.append(error.cause)
+            cause = error.cause
         except RayError:
-            return RunError(f"Worker {rank} died. It may have been killed, or run out of memory.")
-    return min(causes, key=lambda cause: "gloo" in str(cause).lower(), default=RunError(str(seen)))
+            return Lost(f"Worker {rank} died. It may have been killed, or run out of memory.")
+    return cause

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from distgnn.errors import UserError
+from distgnn.objects import locate
 from distgnn.options import parse, read_config
 
 Location = str | Path
@@ -17,13 +18,20 @@ Result = dict[str, Any]
 DEMO_SCALE = 0.004
 
 
+def _local(location: Location) -> Path:
+    if not isinstance(path := locate(location), Path):
+        raise UserError(f"Tables must be on a disk, and {path} is not. Give a local path.")
+    return path
+
+
 def generate(out: Location, **options: Any) -> Result:
     """Write a synthetic graph with the size and shape of ogbn-products."""
-    from distgnn.folders import contents, sole_writer
+    from distgnn.folders import contents
+    from distgnn.locks import sole_writer
     from distgnn.partitioner.options import GenerateOptions
     from distgnn.partitioner.synthetic import write_graph
 
-    chosen, folder = parse(GenerateOptions, options), Path(out)
+    chosen, folder = parse(GenerateOptions, options), _local(out)
     with sole_writer(folder):
         if contents(folder):
             raise UserError(f"{folder} is not empty. Choose a new or empty folder as --out.")
@@ -39,7 +47,7 @@ def partition(source: Location, out: Location, **options: Any) -> Result:
     from distgnn.partitioner import pipeline
     from distgnn.partitioner.options import PartitionOptions
 
-    pipeline.partition(Path(source), Path(out), parse(PartitionOptions, options))
+    pipeline.partition(_local(source), locate(out), parse(PartitionOptions, options))
     return inspect(out)
 
 
@@ -49,40 +57,29 @@ def inspect(folder: Location) -> Result:
     from distgnn.store.format import open_store
     from distgnn.training.run import is_run, read_run
 
-    if not is_run(Path(folder)):
-        return describe(open_store(Path(folder)))
-    run = read_run(Path(folder))
+    if not is_run(locate(folder)):
+        return describe(open_store(locate(folder)))
+    run = read_run(locate(folder))
     recipe = dataclasses.asdict(run.recipe)
     return {"finished": bool(run.result), **run.result, "store": run.store, "recipe": recipe}
 
 
 def train(store: Location, out: Location, config: Location | None = None, **options: Any) -> Result:
     """Train a model on a store, and keep the best one in a run folder."""
-    from distgnn.launch import embedded
-    from distgnn.launch.job import Job
-    from distgnn.store.format import open_store
-    from distgnn.training.devices import choose
-    from distgnn.training.options import TrainOptions, recipe
-    from distgnn.training.run import new_run
+    from distgnn.launch import launcher
+    from distgnn.training.options import TrainOptions
 
     chosen = parse(TrainOptions, {**(read_config(Path(config)) if config else {}), **options})
-    opened = open_store(Path(store))
-    settings = recipe(chosen, opened)
-    embedded.check_workers(chosen.workers)
-    device = choose(chosen.device, chosen.workers)
-    job = Job(opened, settings, Path(out).absolute(), chosen.workers, chosen.threads, device)
-    with new_run(Path(out), opened, settings, chosen.overwrite) as run:
-        result = job.work() if job.workers == 1 else embedded.train(job)
-        dataclasses.replace(run, result=result).write(job.folder)
-    return result
+    return launcher.launch(chosen, launcher.training(locate(store), locate(out), chosen))
 
 
 def predict(run: Location, out: Location, **options: Any) -> Result:
     """Write a run's prediction for every node to a Parquet file."""
-    from distgnn.training import prediction
+    from distgnn.launch import launcher
     from distgnn.training.options import PredictOptions
 
-    return prediction.predict(Path(run), Path(out), parse(PredictOptions, options))
+    chosen = parse(PredictOptions, options)
+    return launcher.launch(chosen, launcher.prediction(locate(run), locate(out), chosen))
 
 
 def demo(out: Location | None = None) -> Result:
@@ -91,7 +88,8 @@ def demo(out: Location | None = None) -> Result:
 
     with tempfile.TemporaryDirectory() as scratch:
         graph, store, run, predictions = (
-            Path(out or scratch) / name for name in ("graph", "store", "run", "predictions.parquet")
+            _local(out or scratch) / name
+            for name in ("graph", "store", "run", "predictions.parquet")
         )
         progress.say("1/4 Generating a synthetic graph")
         generate(graph, scale=DEMO_SCALE)

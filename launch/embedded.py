@@ -7,23 +7,25 @@ caller's environment, and any Ray of the caller's own, as they were.
 import logging
 import secrets
 import tempfile
-from typing import Any
 from unittest import mock
 
 from distgnn.child import Child
 from distgnn.errors import UserError
-from distgnn.launch.job import Job
+from distgnn.launch.job import Job, Result
 from distgnn.ops import threads
 
-SETTINGS = {
-    # Despite its name, this is what makes the node's address 127.0.0.1.
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled://",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-    "RAY_AUTH_MODE": "token",
     # Workers on the CPU are to see no GPU, and this keeps Ray from warning about it.
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+}
+SETTINGS = {
+    **QUIET,
+    # Despite its name, this is what makes the node's address 127.0.0.1.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_AUTH_MODE": "token",
 }
 OBJECT_STORE = 80 << 20
 """Near the least that Ray accepts. Only small messages pass through it."""
@@ -38,16 +40,16 @@ def check_workers(workers: int) -> None:
     if workers > (most := max(8, 2 * cores)):
         raise UserError(
             f"--workers {workers} needs more than this machine's {cores} cores. "
-            f"Choose {most} or fewer."
+            f"Choose {most} or fewer, or join a cluster with --address."
         )
 
 
-def train(job: Job) -> dict[str, Any]:
+def run(job: Job, device: str) -> Result:
     with Child("Ray", {**SETTINGS, "RAY_AUTH_TOKEN": secrets.token_hex(32)}, GRACE) as child:
-        return child.call(_drive, job)
+        return child.call(_drive, job, device)
 
 
-def _drive(job: Job) -> dict[str, Any]:
+def _drive(job: Job, device: str) -> Result:
     import ray
 
     from distgnn.launch import actors
@@ -62,12 +64,12 @@ def _drive(job: Job) -> dict[str, Any]:
                 ray.init(
                     address="local",
                     include_dashboard=False,
-                    num_cpus=job.workers,
-                    num_gpus=job.workers if job.device == "cuda" else 0,
+                    num_cpus=max(job.hardware.workers, threads.available()),
+                    num_gpus=job.hardware.workers if device == "cuda" else 0,
                     object_store_memory=OBJECT_STORE,
                     logging_level=logging.ERROR,
                     _temp_dir=folder,
                 )
-            return actors.train(job)
+            return actors.run(job, device, 1)
         finally:
             ray.shutdown(wait_for_processes=True)

@@ -1,26 +1,93 @@
 """What each worker is told."""
 
+import socket
+import traceback
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from distgnn.store.format import Store
-from distgnn.training.options import Recipe
+from distgnn.errors import RunError, UserError
+from distgnn.objects import Place
+from distgnn.ops import threads
+from distgnn.store.format import Store, is_store
+from distgnn.training.devices import Seat
+from distgnn.training.options import Hardware
+from distgnn.training.run import Run
+
+Result = dict[str, Any]
+
+
+class Lost(RunError):
+    """A worker or its host is gone. Unlike a mistake, this is worth another try."""
 
 
 @dataclass(frozen=True)
 class Job:
-    """`device` is `cpu` or `cuda`, and `threads` is for each worker."""
+    """`lock` is the launcher's lock on the output, and `folder` is the run's."""
 
+    hardware: Hardware
     store: Store
-    recipe: Recipe
-    folder: Path
-    workers: int
-    threads: int | None
-    device: str
+    folder: Place
+    lock: Place
 
-    def work(self) -> dict[str, Any]:
-        """Do one worker's part."""
-        from distgnn.training import loop  # Only workers pay for importing torch.
+    def work(self, seat: Seat) -> Result:
+        """Do one worker's part. Only workers pay for importing torch."""
+        raise NotImplementedError
 
-        return loop.train(self.store, self.recipe, self.folder, self.threads, self.device)
+    def seat(self, host: str, neighbours: int, device: str, cores: float = 2**31) -> Seat:
+        """For one of a host's `neighbours` workers, who may use so many `cores` between them."""
+        share = max(1, int(min(cores, threads.available())) // neighbours)
+        return Seat(host, self.hardware.threads or share, self.hardware.budget(), device)
+
+    def work_in_group(self, seat: Seat) -> Result:
+        """`work`, with any failure as an error that can be sent and shown."""
+        from torch import distributed
+
+        rank = distributed.get_rank()
+        try:
+            self._check_shared()
+            return self.work(seat)
+        except (UserError, RunError, OSError):
+            raise
+        except Exception as error:
+            # gloo raises a plain RuntimeError, which starts with the path of its source file.
+            if isinstance(error, distributed.DistError) or "/gloo/" in str(error)[:200]:
+                raise Lost(f"Worker {rank} lost contact with another.") from error
+            cause = f"{type(error).__name__}: {error}\n{traceback.format_exc()}"
+            raise RunError(f"Worker {rank} failed: {cause}") from None
+
+    def _check_shared(self) -> None:
+        """A path of the launcher's own disk would leave the results on some other host."""
+        seen = {
+            self.store.folder: is_store(self.store.folder),
+            self.folder: self.folder.exists(),
+            self.lock.parent: not isinstance(self.lock, Path) or self.lock.exists(),
+        }
+        for place, present in seen.items():
+            if not present:
+                raise UserError(
+                    f"The host {socket.gethostname()} does not see {place}. Use a folder that "
+                    "every host mounts at the same path, or an s3:// or gs:// URL."
+                )
+
+
+@dataclass(frozen=True)
+class Training(Job):
+    record: Run
+    checkpoint_seconds: float
+
+    def work(self, seat: Seat) -> Result:
+        from distgnn.training import loop
+
+        return loop.train(self.store, self.record, self.folder, self.checkpoint_seconds, seat)
+
+
+@dataclass(frozen=True)
+class Prediction(Job):
+    out: Place
+    embeddings: bool
+
+    def work(self, seat: Seat) -> Result:
+        from distgnn.training import prediction
+
+        return prediction.predict(self.store, self.folder, self.out, self.embeddings, seat)

@@ -25,7 +25,7 @@ def _rows(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]
         if isinstance(value, dict):
             plain = name in ("metrics", "recipe", "architecture")
             yield from _rows(value, prefix if plain else f"{prefix}{name} ")
-        elif name != "by_shard":
+        elif not name.startswith("by_"):
             yield (prefix + name).replace("_", " "), _text(value)
 
 

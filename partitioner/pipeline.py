@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from distgnn import progress
 from distgnn.errors import UserError
+from distgnn.objects import Place
 from distgnn.ops import hashing
 from distgnn.partitioner import adjacency, clustering, publishing, shards, sources
 from distgnn.partitioner.adjacency import Adjacency
@@ -29,7 +30,7 @@ HELD_OUT = 0.2
 """The share of labelled nodes for validation, and again for testing, where no split is given."""
 
 
-def partition(path: Path, out: Path, options: PartitionOptions) -> None:
+def partition(path: Path, out: Place, options: PartitionOptions) -> None:
     with publishing.staging(out, options.overwrite) as staged:
         source = sources.read(path, options.nodes, options.label, options.features)
         nodes, width = len(source.ids), sum(width for _, width in source.feature_columns)
@@ -65,7 +66,7 @@ def partition(path: Path, out: Path, options: PartitionOptions) -> None:
             shard_cut=shard_cut,
             cluster_cut=cluster_cut,
         )
-        publishing.publish(staged, manifest)
+        publishing.publish(staged, out, manifest)
 
 
 def _counts(options: PartitionOptions, nodes: int, size: int) -> tuple[int, int]:

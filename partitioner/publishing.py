@@ -1,36 +1,44 @@
 """Puts a store in place, whole or not at all. Replacing the manifest is the step that counts."""
 
+import hashlib
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from distgnn import progress
 from distgnn.errors import UserError
-from distgnn.folders import contents, sole_writer, sync
+from distgnn.folders import cache_folder, contents, entries, move, write
+from distgnn.locks import sole_writer
+from distgnn.objects import Place
 from distgnn.store.format import MANIFEST, SHARD_FILE, TABLES, Manifest, is_store
 
 
-def _shard_files(out: Path) -> set[Path]:
-    found = (path for table in TABLES for path in (out / table).glob("*"))
-    return {path for path in found if SHARD_FILE.fullmatch(path.name)}
+def _shard_files(out: Place) -> set[str]:
+    found = ((table, path.name) for table in TABLES for path in entries(out / table))
+    return {f"{table}/{name}" for table, name in found if SHARD_FILE.fullmatch(name)}
 
 
 @contextmanager
-def staging(out: Path, overwrite: bool) -> Iterator[Path]:
+def staging(out: Place, overwrite: bool) -> Iterator[Path]:
     """Check that a store may be written to `out`, and yield a hidden folder for its files."""
     with sole_writer(out):
         if not is_store(out):
             # Shard files with no manifest are what a killed job left.
-            tables = [out / name for name in TABLES if (out / name).is_dir()]
-            present = {folder / name for folder in (out, *tables) for name in contents(folder)}
-            if foreign := present - {*tables, *_shard_files(out)}:
+            tables = {name for name in TABLES if (out / name).is_dir()}
+            inner = {f"{table}/{name}" for table in tables for name in contents(out / table)}
+            if foreign := (contents(out) | inner) - tables - _shard_files(out):
                 raise UserError(
-                    f"{out} is not a store, and holds {min(foreign).relative_to(out)}. "
+                    f"{out} is not a store, and holds {min(foreign)}. "
                     "Choose a new or empty folder as --out."
                 )
         elif not overwrite:
             raise UserError(f"{out} holds a store. Add --overwrite, or choose another --out.")
-        staged = out / ".distgnn-partial"
+        # The name is fixed, so that the next try clears away what a killed one left.
+        if isinstance(out, Path):
+            staged = out / ".distgnn-partial"
+        else:
+            staged = cache_folder() / f"partial-{hashlib.sha256(str(out).encode()).hexdigest()}"
         shutil.rmtree(staged, ignore_errors=True)
         staged.mkdir()
         try:
@@ -39,17 +47,11 @@ def staging(out: Path, overwrite: bool) -> Iterator[Path]:
             shutil.rmtree(staged)
 
 
-def publish(staged: Path, manifest: Manifest) -> None:
-    out = staged.parent
-    (staged / MANIFEST).write_text(manifest.to_json())
-    for name in (MANIFEST, *(file.path for file in manifest.files)):
-        sync(staged / name)
-    for table in TABLES:
-        (out / table).mkdir(exist_ok=True)
-        for path in list((staged / table).iterdir()):
-            path.replace(out / table / path.name)
-        sync(out / table)
-    (staged / MANIFEST).replace(out / MANIFEST)
-    sync(out)
-    for old in _shard_files(out) - {out / file.path for file in manifest.files}:
-        old.unlink()
+def publish(staged: Path, out: Place, manifest: Manifest) -> None:
+    with progress.bar("Publishing the store", len(manifest.files)) as advance:
+        for file in manifest.files:
+            move(staged / file.path, out / file.path)
+            advance(1)
+    write(out / MANIFEST, manifest.to_json().encode())
+    for old in _shard_files(out) - {file.path for file in manifest.files}:
+        (out / old).unlink()

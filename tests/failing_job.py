@@ -1,11 +1,11 @@
 """In a module of its own, so that Ray's workers can import it."""
 
-from distgnn.launch.job import Job
-from distgnn.training import group
+from distgnn import group
+from distgnn.launch.job import Training
 
 
-class FailingJob(Job):
-    def work(self):
+class FailingJob(Training):
+    def work(self, seat):
         if group.rank() == 1:
             raise ZeroDivisionError("only on rank 1")
-        return super().work()
+        return super().work(seat)

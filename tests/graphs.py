@@ -1,9 +1,12 @@
-"""Small graphs for the tests."""
+"""Small graphs for the tests, and ways to read back what is made of them."""
+
+import json
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
+from safetensors.torch import load_file
 
 from distgnn.ops.block import Block
 from distgnn.store.format import open_store
@@ -77,3 +80,29 @@ def dense_adjacency(folder):
     adjacency = torch.zeros(len(nodes["id"]), len(nodes["id"]), dtype=torch.bool)
     adjacency[edges["dst"], edges["src"]] = True
     return adjacency
+
+
+def outcome(run):
+    """All of a finished run that must not depend on where it ran, or on interruptions."""
+    result = json.loads((run / "run.json").read_text())["result"]
+    lines = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    return {
+        **{name: result[name] for name in ("steps", "epochs", "best_epoch", "loss", "metrics")},
+        "shares": [value for name, value in result.items() if name.startswith("edges_")],
+        "lines": [
+            {name: line[name] for name in line.keys() - {"seconds", "time", "traffic"}}
+            for line in lines
+        ],
+        "weights": load_file(run / "model.safetensors"),
+    }
+
+
+def assert_same_run(found, expected):
+    torch.testing.assert_close(outcome(found), outcome(expected), atol=1e-4, rtol=1e-4)
+
+
+def assert_same_predictions(found, expected):
+    found, expected = (pq.read_table(path).to_pydict() for path in (found, expected))
+    for name in expected.keys() & {"probability", "embedding"}:
+        np.testing.assert_allclose(found.pop(name), expected.pop(name), atol=1e-4)
+    assert found == expected

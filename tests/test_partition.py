@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import distgnn
 from distgnn import UserError
-from distgnn.folders import sole_writer
+from distgnn.locks import sole_writer
 from distgnn.partitioner import adjacency, clustering, shards
 
 

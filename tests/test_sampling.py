@@ -10,7 +10,8 @@ from distgnn.ops import functional as ops
 from distgnn.ops.cpu.sampling import neighbours
 from distgnn.sampling import schedule
 from distgnn.sampling.sampler import Sampler
-from distgnn.training import activations, inference
+from distgnn.store import table
+from distgnn.training import inference
 from distgnn.training.inference import Inference
 from distgnn.training.weights import new_model
 
@@ -40,7 +41,7 @@ def inferred(graph, model, nodes):
 def test_all_neighbours_all_clusters_and_the_full_graph_agree(store, kind):
     graph, model = open_graph(store), model_of(kind)
     train = graph.nodes_in("train")
-    expected = model([whole_block(dense_adjacency(store))] * 3, graph.features)[train]
+    expected = model([whole_block(dense_adjacency(store))] * 3, graph.features.own)[train]
     ((step, inside),) = [
         (step, inside.clone())
         for step, inside in schedule.with_masks(graph, schedule.by_clusters(graph, train, 21, 0, 1))
@@ -62,9 +63,9 @@ def test_layer_wise_inference_is_exact(store, monkeypatch, kind, bounded, layers
     if bounded:
         monkeypatch.setattr(inference, "PIECE", 16 * 100)
         monkeypatch.setattr(inference, "IN_PLACE", 0)
-        monkeypatch.setattr(activations, "WINDOW", 4096)
+        monkeypatch.setattr(table, "WINDOW", 4096)
     graph, model = open_graph(store), model_of(kind, layers)
-    expected = model([whole_block(dense_adjacency(store))] * layers, graph.features)
+    expected = model([whole_block(dense_adjacency(store))] * layers, graph.features.own)
     for nodes in (torch.arange(300), torch.tensor([7, 150, 299])):
         torch.testing.assert_close(inferred(graph, model, nodes.int()), expected[nodes])
 
@@ -73,16 +74,16 @@ def test_inference_never_copies_the_rows_of_a_hub(partition, monkeypatch):
     _, nodes = community_tables(nodes=3000)
     store = partition({"src": np.arange(1, 3000), "dst": np.zeros(2999, int)}, nodes)
     graph, model = open_graph(store), model_of("gat")
-    copied, gather = [], activations.Activations.gather
+    copied, gather = [], table.Table.gather
     monkeypatch.setattr(inference, "PIECE", 16 * 500)
     monkeypatch.setattr(inference, "IN_PLACE", 0)
     monkeypatch.setattr(
-        activations.Activations,
+        table.Table,
         "gather",
-        lambda self, rows: copied.append(len(rows)) or gather(self, rows),
+        lambda self, rows, out: copied.append(len(rows)) or gather(self, rows, out),
     )
     found = inferred(graph, model, torch.arange(3000).int())
-    expected = model([whole_block(dense_adjacency(store))] * 3, graph.features)
+    expected = model([whole_block(dense_adjacency(store))] * 3, graph.features.own)
     torch.testing.assert_close(found, expected)
     assert 0 < max(copied) < 1000
 
@@ -149,7 +150,7 @@ def test_a_sampled_gcn_sum_averages_to_the_dense_formula(partition, shared):
     values = np.random.default_rng(0).normal(size=101)
     star = {"src": np.arange(1, 101), "dst": np.zeros(100, int)}
     graph = open_graph(partition(star, {"id": np.arange(101), "value": values}))
-    hub, x = graph.degree.argmax()[None].int(), graph.features + 2
+    hub, x = graph.degree.argmax()[None].int(), graph.features.own + 2
     sampler = Sampler(graph, [5], shared)
     sums = [ops.aggregate(sampler.sample(hub, k).blocks[0], x, "gcn", "add") for k in range(2000)]
     expected = x[hub] / 101 + (x.sum() - x[hub]) / (101 * 2) ** 0.5

@@ -7,7 +7,7 @@ import torch
 from graphs import community_tables, dense_adjacency, open_graph, read_store
 
 from distgnn import UserError
-from distgnn.store import cache, scaling
+from distgnn.store import scaling
 from distgnn.store.format import open_store
 from distgnn.store.scaling import Scaling
 
@@ -18,12 +18,12 @@ def test_the_graph_in_memory_is_the_one_in_parquet(store):
     assert torch.repeat_interleave(graph.indptr.diff()).tolist() == edges["dst"]
     assert graph.degree.tolist() == dense_adjacency(store).sum(1).tolist()
     assert torch.repeat_interleave(graph.cluster_starts.diff()).tolist() == nodes["cluster"]
-    assert cache.classes(open_store(store)).take(graph.labels.numpy()).to_pylist() == nodes["label"]
+    assert graph.classes.take(graph.labels.numpy()).to_pylist() == nodes["label"]
     assert [nodes["split"][k] for k in graph.nodes_in("valid")] == ["valid"] * nodes["split"].count(
         "valid"
     )
     raw = np.array(nodes["features"])
-    np.testing.assert_allclose(graph.features, (raw - raw.mean(0)) / raw.std(0), atol=1e-5)
+    np.testing.assert_allclose(graph.features.own, (raw - raw.mean(0)) / raw.std(0), atol=1e-5)
 
 
 def test_a_change_to_any_file_is_found(partition):

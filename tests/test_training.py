@@ -52,7 +52,7 @@ def test_full_graph_training_follows_a_plain_pyg_loop(store, run):
     optimiser, losses = torch.optim.Adam(layers.parameters(), 0.02, weight_decay=5e-4), []
     for _ in range(8):
         optimiser.zero_grad()
-        logits = second(first(graph.features, index).relu(), index)
+        logits = second(first(graph.features.own, index).relu(), index)
         losses.append(functional.cross_entropy(logits[train], graph.labels[train].long()))
         losses[-1].backward()
         optimiser.step()
@@ -204,7 +204,7 @@ def test_probabilities_and_embeddings_are_the_models(store, run):
         load_model(run, read_run(run).recipe.architecture),
         whole_block(dense_adjacency(store)),
     )
-    hidden = model.eval().layers[0](block, open_graph(store).features)
+    hidden = model.eval().layers[0](block, open_graph(store).features.own)
     order = np.argsort(read_store(store)[0]["id"])
     found = predictions(run, embeddings=True).to_pydict()
     torch.testing.assert_close(torch.tensor(found["embedding"]), hidden[order])
@@ -216,7 +216,7 @@ def test_nothing_is_overwritten_unasked(store, run, tmp_path):
     distgnn.train(store, run, epochs=1, **SMALL)
     model = (run / "model.safetensors").read_bytes()
     with pytest.raises(UserError, match="--overwrite"):
-        distgnn.train(store, run, epochs=2, **SMALL)
+        distgnn.train(store, run, epochs=2, seed=1, **SMALL)
     with pytest.raises(UserError, match="--fanout"):
         distgnn.train(store, run, fanout="0", overwrite=True)
     with pytest.raises(UserError, match="neither empty nor a run"):

@@ -1,7 +1,6 @@
 """Real Ray actors, under DDP."""
 
 import ipaddress
-import json
 import signal
 import subprocess
 import sys
@@ -13,8 +12,7 @@ import psutil
 import pytest
 import torch
 from failing_job import FailingJob
-from graphs import community_tables
-from safetensors.torch import load_file
+from graphs import assert_same_run, community_tables, outcome
 
 import distgnn
 from distgnn import RunError, UserError
@@ -22,15 +20,9 @@ from distgnn import RunError, UserError
 SMALL = {"hidden": 16, "dropout": 0.5, "lr": 0.01, "device": "cpu"}
 
 
-def outcome(store, run, workers, **options):
-    result = distgnn.train(store, run, workers=workers, **options, **SMALL)
-    lines = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
-    return {
-        "steps": result["steps"],
-        "losses": [result["loss"], *(line["loss"] for line in lines if "loss" in line)],
-        "metrics": result["metrics"],
-        "weights": load_file(run / "model.safetensors"),
-    }
+def trained(store, run, workers, **options):
+    distgnn.train(store, run, workers=workers, **options, **SMALL)
+    return run
 
 
 @pytest.mark.parametrize(
@@ -44,10 +36,10 @@ def outcome(store, run, workers, **options):
     ids=str,
 )
 def test_any_number_of_workers_gives_the_same_model(store, tmp_path, counts, options):
-    expected = outcome(store, tmp_path / "1", 1, epochs=4, **options)
+    expected = trained(store, tmp_path / "1", 1, epochs=4, **options)
     for workers in counts:
-        found = outcome(store, tmp_path / str(workers), workers, epochs=4, **options)
-        torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+        found = trained(store, tmp_path / str(workers), workers, epochs=4, **options)
+        assert_same_run(found, expected)
 
 
 def test_workers_with_no_example_keep_in_step(partition, tmp_path):
@@ -55,16 +47,17 @@ def test_workers_with_no_example_keep_in_step(partition, tmp_path):
     edges, nodes = community_tables()
     nodes["split"] = np.array(["train"] * 10 + ["valid"] * 2 + [None] * 288)
     store, options = partition(edges, nodes), {"model": "gat", "batch_size": 1, "epochs": 2}
-    expected, found = (outcome(store, tmp_path / str(n), n, **options) for n in (1, 3))
-    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
-    assert (found["steps"], list(found["metrics"])) == (20, ["valid"])
+    expected, found = (trained(store, tmp_path / str(n), n, **options) for n in (1, 3))
+    assert_same_run(found, expected)
+    assert (outcome(found)["steps"], list(outcome(found)["metrics"])) == (20, ["valid"])
 
 
 @contextmanager
-def running(store, run):
+def running(store, run, *flags):
     """An endless two-worker job, once it trains, with its processes. None may outlive it."""
     options = "--workers 2 --hidden 16 --epochs 1000000 --patience 0 --device cpu"
     command = [sys.executable, "-m", "distgnn", "train", store, "--out", run, *options.split()]
+    command += flags
     with (run.parent / "stderr").open("w") as errors:
         job, family = subprocess.Popen(command, stderr=errors), []
     try:
@@ -117,18 +110,19 @@ def test_a_killed_launcher_leaves_no_process(store, tmp_path):
     assert job.returncode == -signal.SIGKILL
 
 
-def test_a_killed_worker_is_named_as_the_cause(store, tmp_path):
-    with running(store, tmp_path / "run") as (job, family):
+def test_a_killed_worker_is_named_when_no_restart_is_left(store, tmp_path):
+    with running(store, tmp_path / "run", "--max-restarts=0") as (job, family):
         workers = [p for p in alive(family) if "ray::Worker" in " ".join(p.cmdline())]
         workers[-1].kill()
     assert job.returncode == 1
     assert "died. It may have been killed" in (tmp_path / "stderr").read_text().splitlines()[-1]
 
 
-def test_the_error_of_one_rank_is_shown(store, tmp_path, monkeypatch):
-    monkeypatch.setattr("distgnn.launch.job.Job", FailingJob)
+def test_the_error_of_one_rank_is_shown_and_not_retried(store, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("distgnn.launch.launcher.Training", FailingJob)
     with pytest.raises(RunError, match="Worker 1 failed: ZeroDivisionError: only on rank 1"):
         distgnn.train(store, tmp_path / "run", workers=2, **SMALL)
+    assert "Restart" not in capsys.readouterr().err
 
 
 def test_more_workers_or_gpus_than_there_are_is_refused(store, tmp_path):

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from distgnn import group
 from distgnn.ops.block import Block
-from distgnn.ops.cpu.sampling import Numbering, neighbours
+from distgnn.ops.cpu.sampling import Numbering
 from distgnn.ops.hashing import Purpose, key
 from distgnn.store.graph import Graph
 
@@ -53,29 +54,30 @@ class Sampler:
         self._repeated: tuple[Tensor, Batch] | None = None
 
     def sample(self, seeds: Tensor, step: int, inside: Tensor | None = None) -> Batch:
-        """The batch of distinct `seeds`, confined to the nodes that the mask `inside` marks.
+        """The batch of this worker's share of `seeds`, confined to the nodes that `inside` marks.
 
-        What a node draws depends on the step and the layer, but not on the other seeds.
+        All workers call this together, with the same distinct seeds. What a node draws depends on
+        the step and the layer, but not on the other seeds.
         """
+        mine = seeds[group.share(len(seeds))]
         if inside is not None or any(self._fanouts):
-            blocks, x = self._expand(seeds, step, inside)
+            blocks, x = self._expand(mine, step, inside)
         else:
             if self._repeated is None or not seeds.equal(self._repeated[0]):
-                self._repeated = seeds, self._expand(seeds, step, None)
+                self._repeated = seeds, self._expand(mine, step, None)
             blocks, x = self._repeated[1]
         keys = (key(self._seed, Purpose.DROPOUT, step, layer) for layer in range(len(blocks)))
         return Batch([replace(b, key=k) for b, k in zip(blocks, keys, strict=True)], x)
 
     def _expand(self, nodes: Tensor, step: int, inside: Tensor | None) -> Batch:
-        graph, in_place = self._graph, self._device.type == "cpu"
+        graph, features = self._graph, self._graph.features
+        in_place = self._device.type == "cpu" and features.peers is None
         blocks: list[Block] = []
         for hop, fanout in enumerate(self._fanouts, 1):
             draws = key(self._seed, Purpose.NEIGHBOURS, step, hop), self._shared
-            edges = neighbours(graph.indptr, graph.indices, nodes, fanout, *draws, inside)
-            block = block_of(graph, nodes, edges)
+            block = block_of(graph, nodes, graph.neighbours(nodes, fanout, *draws, inside))
             # The last hop is by far the largest, so it is neither renumbered nor copied out.
             if not in_place or hop < len(self._fanouts):
                 block, nodes = compact(block, self._numbering)
             blocks.insert(0, block.to(self._device))
-        x = graph.features if in_place else graph.features.index_select(0, nodes).to(self._device)
-        return Batch(blocks, x)
+        return Batch(blocks, features.own if in_place else features.gather(nodes).to(self._device))

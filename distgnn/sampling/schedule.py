@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from distgnn.ops.cpu.sampling import neighbours
+from distgnn import group
 from distgnn.ops.hashing import Purpose, draw, key
 from distgnn.store.graph import Graph
 
@@ -30,7 +30,7 @@ def _deal(count: int, size: int, seed: int, epoch: int) -> list[Indices]:
     order = np.argsort(draw(key(seed, Purpose.ORDER, epoch), np.arange(count)))
     cuts = np.arange(size, count, size)
     cuts[-1:] = (cuts[-1:] - size + count + 1) // 2
-    return [np.sort(group) for group in np.split(order, cuts)]
+    return [np.sort(chosen) for chosen in np.split(order, cuts)]
 
 
 def _spans(starts: Indices, chosen: Indices) -> Indices:
@@ -40,14 +40,14 @@ def _spans(starts: Indices, chosen: Indices) -> Indices:
 
 
 def by_nodes(train: Tensor, size: int, seed: int, epoch: int) -> list[Step]:
-    return [Step(train[group]) for group in _deal(len(train), size, seed, epoch)]
+    return [Step(train[chosen]) for chosen in _deal(len(train), size, seed, epoch)]
 
 
 def by_clusters(graph: Graph, train: Tensor, size: int, seed: int, epoch: int) -> list[Step]:
     """The training nodes of `size` clusters a step. Groups that have none are left out."""
     starts = np.searchsorted(train.numpy(), graph.cluster_starts.numpy())
     groups = _deal(len(starts) - 1, size, seed, epoch)
-    steps = (Step(train[_spans(starts, group)], group) for group in groups)
+    steps = (Step(train[_spans(starts, chosen)], chosen) for chosen in groups)
     return [step for step in steps if len(step.seeds)]
 
 
@@ -72,15 +72,16 @@ def edge_shares(graph: Graph, steps: list[Step]) -> dict[str, float]:
     """
     starts = graph.cluster_starts.numpy()
     cluster = np.arange(len(starts) - 1, dtype=np.int32).repeat(np.diff(starts))
-    total = kept = reinserted = 0
+    total = kept = reinserted = 0.0
     for step, inside in with_masks(graph, steps):
         assert step.clusters is not None
-        nodes = torch.from_numpy(_spans(starts, step.clusters)).int()
-        indptr, sources = neighbours(graph.indptr, graph.indices, nodes, inside=inside)
+        nodes = graph.peers.mine(torch.from_numpy(_spans(starts, step.clusters)).int())
+        indptr, sources = graph.held_neighbours(nodes, inside=inside)
         own = cluster[nodes.numpy()].repeat(np.diff(indptr.numpy()))
         total += int(graph.degree[nodes].sum())
         kept += len(sources)
         reinserted += int(np.count_nonzero(cluster[sources.numpy()] != own))
+    total, kept, reinserted = group.total([total, kept, reinserted])
     return {
         "edges_kept": kept / total if total else 1.0,
         "edges_reinserted": reinserted / max(kept, 1),

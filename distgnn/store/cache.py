@@ -1,24 +1,27 @@
-"""Parquet at rest, memory maps at work: a host decodes a store once, and its workers share it."""
+"""Parquet at rest, memory maps at work: a host decodes its nodes once, for all its workers."""
 
-import mmap
+import itertools
 import shutil
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import filelock
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
 
 from distgnn import progress
 from distgnn.errors import UserError
 from distgnn.folders import cache_folder, sync
-from distgnn.store.format import SPLITS, Store, open_store
+from distgnn.objects import locate
+from distgnn.store.format import SPLITS, Shard, Store, open_store
+from distgnn.store.maps import WRITE_SIZE, Map, extend
 
-LAYOUT = 1
+LAYOUT = 2
 """Part of an entry's name. Raise it when what is decoded changes."""
 ARRAYS = {
     "indptr": np.int64,
@@ -29,48 +32,71 @@ ARRAYS = {
     "labels": np.int32,
     "split": np.int8,
 }
-WRITE_SIZE = 1 << 25
-"""Linux backs large writes with huge pages, which make random reads of the map much faster."""
-_ORIGIN = "origin"
+UNUSED = 30 * 24 * 3600
+"""Seconds after which an entry that no job has opened is dropped."""
+_ORIGIN, _IDS, _CLASSES = "origin", "ids.arrow", "classes.arrow"
 
 
-def mapped(store: Store) -> dict[str, mmap.mmap | bytes]:
-    """The bytes of each of `ARRAYS`, read-only."""
-    entry = cache_folder() / "stores" / f"{store.fingerprint[:32]}-{LAYOUT}"
+class Decoded(NamedTuple):
+    """A range of nodes. `arrays` are as in `Graph`, but count rows and classes within the range."""
+
+    arrays: dict[str, Map]
+    ids: pa.ChunkedArray
+    classes: pa.Array
+
+
+def decoded(store: Store, nodes: range) -> Decoded:
+    name = f"{store.fingerprint[:32]}-{nodes.start}-{nodes.stop}-{LAYOUT}"
+    entry = cache_folder() / "stores" / name
     entry.parent.mkdir(exist_ok=True)
     with filelock.FileLock(entry.with_suffix(".lock")):
         if not entry.exists():
-            _drop_orphans(entry.parent)
+            _drop_orphans(entry.parent, store)
             with _staged(entry) as partial:
-                _decode(store, partial)
-        (entry / _ORIGIN).write_bytes(bytes(store.folder))
-        return {name: _map(entry / name) for name in ARRAYS}
+                _decode(store, nodes, partial)
+        (entry / _ORIGIN).write_text(str(store.folder), errors="surrogateescape")
+        arrays = {}
+        for name, dtype in ARRAYS.items():
+            with (entry / name).open("rb") as file:
+                arrays[name] = Map(file, dtype)
+        return Decoded(arrays, _column(entry / _IDS), _column(entry / _CLASSES).combine_chunks())
 
 
-def classes(store: Store) -> pa.Array:
-    """The user's labels, sorted. A node's label in memory is a position here."""
-    distinct = [
-        pq.read_table(store.folder / shard.nodes.path, columns=["label"])["label"].unique()
-        for shard in store.manifest.shards
-    ]
-    return pa.chunked_array(distinct).unique().drop_null().sort()
+def distinct(labels: list[pa.Array]) -> pa.Array:
+    """The classes among the user's `labels`, sorted."""
+    chunks = [chunk for chunk in labels if len(chunk)]
+    return pa.chunked_array(chunks).unique().drop_null().sort() if chunks else pa.nulls(0)
 
 
-def _map(path: Path) -> mmap.mmap | bytes:
-    with path.open("rb") as file:
-        return mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) if path.stat().st_size else b""
+def _column(path: Path) -> pa.ChunkedArray:
+    return pa.ipc.open_file(pa.memory_map(str(path))).read_all()[0]
 
 
-def _drop_orphans(folder: Path) -> None:
+def _save_column(path: Path, chunks: list[pa.Array]) -> None:
+    table = pa.table({"values": pa.chunked_array(chunks or [pa.nulls(0)])})
+    with pa.ipc.new_file(str(path), table.schema) as writer:
+        writer.write_table(table)
+
+
+def _drop_orphans(folder: Path, store: Store) -> None:
     """Remove the entries of stores that are gone or replaced. Open maps of them stay valid."""
     for entry in (path for path in folder.iterdir() if path.is_dir()):
         with suppress(filelock.Timeout), filelock.FileLock(entry.with_suffix(".lock"), timeout=0):
             with suppress(OSError, UserError):
-                origin = Path((entry / _ORIGIN).read_text(errors="surrogateescape"))
-                if entry.name.startswith(open_store(origin).fingerprint[:32]):
+                if _is_wanted(entry, store):
                     continue
             with suppress(FileNotFoundError):
                 shutil.rmtree(entry.replace(entry.with_suffix(".partial")))
+
+
+def _is_wanted(entry: Path, store: Store) -> bool:
+    origin = locate((entry / _ORIGIN).read_text(errors="surrogateescape"))
+    if time.time() - (entry / _ORIGIN).stat().st_mtime > UNUSED:
+        return False
+    # Another job's bucket is not asked, since this one may have no right to it.
+    if origin != store.folder and not isinstance(origin, Path):
+        return True
+    return entry.name.startswith(open_store(origin).fingerprint[:32])
 
 
 @contextmanager
@@ -86,50 +112,66 @@ def _staged(entry: Path) -> Iterator[Path]:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _row_groups(path: Path, columns: list[str]) -> Iterator[pa.Table]:
+def _pieces(path: Path, columns: list[str], rows: range) -> Iterator[pa.Table]:
+    """Some `rows` of a Parquet file, a row group at a time."""
     with pq.ParquetFile(path) as file:
+        first = 0
         for group in range(file.num_row_groups):
-            yield file.read_row_group(group, columns)
+            end = first + file.metadata.row_group(group).num_rows
+            if max(first, rows.start) < min(end, rows.stop):
+                table = file.read_row_group(group, columns)
+                yield table[max(rows.start - first, 0) : rows.stop - first]
+            first = end
 
 
-def _decode(store: Store, folder: Path) -> None:
-    manifest = store.manifest
+def _overlap(store: Store, nodes: range) -> Iterator[tuple[Shard, range]]:
+    """The shards that hold `nodes`, each with the rows of its node file that do."""
+    bounds = itertools.pairwise(store.manifest.shard_starts)
+    for shard, (start, stop) in zip(store.manifest.shards, bounds, strict=True):
+        if rows := range(max(start, nodes.start) - start, min(stop, nodes.stop) - start):
+            yield shard, rows
+
+
+def _decode(store: Store, nodes: range, folder: Path) -> None:
+    manifest, ids, labels, edges = store.manifest, list[pa.Array](), list[pa.Array](), 0
+    wanted = [name for name in manifest.columns["nodes"] if name not in ("node", "cluster")]
     with ExitStack() as stack:
-        advance = stack.enter_context(
-            progress.bar("Decoding the store", 2 * sum(file.size for file in manifest.files))
-        )
-        for file in manifest.files:
-            store.verified(file)
-            advance(file.size)
-        known = classes(store) if manifest.classes else None
-        outputs = {
-            name: stack.enter_context((folder / name).open("wb", buffering=WRITE_SIZE))
-            for name in ARRAYS
-        }
-
-        def write(name: str, values: NDArray[np.generic] | pa.ChunkedArray) -> None:
-            data = np.asarray(values, ARRAYS[name]).reshape(-1).view(np.uint8)
-            # Small pieces fill the buffer, so every write starts on a huge page's boundary.
-            for start in range(0, len(data), WRITE_SIZE // 32):
-                outputs[name].write(data[start : start + WRITE_SIZE // 32].data)
-
-        edges = 0
-        write("indptr", np.zeros(1))
-        wanted = [name for name in manifest.columns["nodes"] if name not in ("node", "id")]
-        for shard in manifest.shards:
-            for table in _row_groups(store.folder / shard.nodes.path, wanted):
-                degree = table["degree"].to_numpy()
-                write("degree", degree)
-                write("norm", (degree + 1.0) ** -0.5)
-                write("indptr", edges + degree.cumsum())
-                edges += int(degree.sum())
-                write("split", pc.index_in(table["split"], pa.array(SPLITS)).fill_null(-1))
-                if known is not None:
-                    write("labels", pc.index_in(table["label"], known).fill_null(-1))
-                if manifest.features:
-                    rows = pc.list_flatten(table["features"]).to_numpy().reshape(len(table), -1)
-                    write("features", manifest.scaling.apply(rows))
-            for table in _row_groups(store.folder / shard.edges.path, ["src"]):
-                write("indices", table["src"])
-            advance(shard.nodes.size + shard.edges.size)
+        advance = stack.enter_context(progress.bar("Decoding the store", 2 * len(nodes)))
+        write = _writer(folder, stack)
+        write("indptr", [0])
+        for shard, rows in _overlap(store, nodes):
+            with store.verified(shard.nodes) as path:
+                for table in _pieces(path, wanted, rows):
+                    degree = table["degree"].to_numpy()
+                    write("degree", degree)
+                    write("norm", (degree + 1.0) ** -0.5)
+                    write("indptr", edges + degree.cumsum())
+                    edges += int(degree.sum())
+                    write("split", pc.index_in(table["split"], pa.array(SPLITS)).fill_null(-1))
+                    ids += table["id"].chunks
+                    labels += table["label"].chunks if manifest.classes else []
+                    if manifest.features:
+                        values = pc.list_flatten(table["features"]).to_numpy()
+                        write("features", manifest.scaling.apply(values.reshape(len(table), -1)))
+                    advance(len(table))
+                degree = pq.read_table(path, columns=["degree"])["degree"].to_numpy()
+            with store.verified(shard.edges) as path:
+                incoming = range(degree[: rows.start].sum(), degree[: rows.stop].sum())
+                for table in _pieces(path, ["src"], incoming):
+                    write("indices", table["src"])
+            advance(len(rows))
+        classes = distinct(labels)
+        if labels:
+            write("labels", pc.index_in(pa.chunked_array(labels), classes).fill_null(-1))
+    _save_column(folder / _IDS, ids)
+    _save_column(folder / _CLASSES, [classes])
+    del ids, labels
     pa.default_memory_pool().release_unused()
+
+
+def _writer(folder: Path, stack: ExitStack) -> Callable[[str, Any], None]:
+    files = {
+        name: stack.enter_context((folder / name).open("wb", buffering=WRITE_SIZE))
+        for name in ARRAYS
+    }
+    return lambda name, values: extend(files[name], np.asarray(values, ARRAYS[name]))

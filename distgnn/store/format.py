@@ -2,8 +2,11 @@
 
 import dataclasses
 import hashlib
+import itertools
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +14,8 @@ from typing import Any
 import pydantic
 
 from distgnn.errors import UserError
+from distgnn.folders import on_disk
+from distgnn.objects import Place
 from distgnn.store.scaling import Scaling
 
 FORMAT = "distgnn-store"
@@ -82,6 +87,11 @@ class Manifest:
         return sum(width for _, width in self.feature_columns)
 
     @property
+    def shard_starts(self) -> list[int]:
+        """Each shard's first stored id, and then the number of nodes."""
+        return [0, *itertools.accumulate(shard.nodes.rows for shard in self.shards)]
+
+    @property
     def files(self) -> list[File]:
         return [file for shard in self.shards for file in (shard.nodes, shard.edges)]
 
@@ -94,15 +104,17 @@ class Manifest:
 class Store:
     """A store on disk. Its `fingerprint` covers the manifest and, through it, every file."""
 
-    folder: Path
+    folder: Place
     manifest: Manifest
     fingerprint: str
 
-    def verified(self, file: File) -> Path:
-        """The path of one of the store's files, once its checksum is found right."""
-        if file_checksum(self.folder / file.path) != file.sha256:
-            raise _damaged(self.folder, f"{file.path} does not match its checksum")
-        return self.folder / file.path
+    @contextmanager
+    def verified(self, file: File) -> Iterator[Path]:
+        """One of the store's files on a local disk, once its checksum is found right."""
+        with on_disk(self.folder / file.path) as path:
+            if file_checksum(path) != file.sha256:
+                raise _damaged(self.folder, f"{file.path} does not match its checksum")
+            yield path
 
 
 def file_checksum(path: Path) -> str:
@@ -114,19 +126,19 @@ def _checksum(content: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
-def _damaged(folder: Path, cause: str) -> UserError:
+def _damaged(folder: Place, cause: str) -> UserError:
     return UserError(
         f"The store {folder} is damaged: {cause}. Copy it again, or run `distgnn partition` again."
     )
 
 
-def is_store(folder: Path) -> bool:
+def is_store(folder: Place) -> bool:
     """Whether `folder` has a store's manifest, whole or not."""
     path = folder / MANIFEST
     return path.is_file() and f'"{FORMAT}"'.encode() in path.read_bytes()
 
 
-def open_store(folder: Path) -> Store:
+def open_store(folder: Place) -> Store:
     """Read the manifest, and check that every file is there at its full size."""
     if not is_store(folder):
         state = "is not a finished store" if folder.exists() else "does not exist"

@@ -1,65 +1,119 @@
 """A store as training sees it."""
 
-import mmap
-import warnings
-from dataclasses import dataclass, field
-from typing import Self
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torch import Tensor
 
+from distgnn.ops.cpu.sampling import neighbours
 from distgnn.store import cache
 from distgnn.store.format import SPLITS, Store
+from distgnn.store.maps import Map
+from distgnn.store.peers import Peers
+from distgnn.store.table import Table
 
 
 @dataclass(frozen=True, eq=False)
 class Graph:
     """A read-only graph, on the CPU. Every id is a stored id; writing to a tensor is a crash.
 
+    A host may hold only a part of the edges and features. `neighbours` and `features.gather` then
+    fetch the rest, and all workers must call them together.
+
     Attributes:
-        indptr: [nodes + 1] int64. Node `i`'s incoming edges are `indptr[i]:indptr[i + 1]`.
-        indices: [edges] int32, each edge's source. There are no self-loops or repeats.
+        indptr: [nodes + 1] int64. Node `i`'s incoming edges are `indptr[i]:indptr[i + 1]`, if this
+            host holds them, as it does for the nodes that it owns. Otherwise that range is empty.
+        indices: int32, each held edge's source. There are no self-loops or repeats.
         degree: [nodes] int32, incoming edges.
         norm: [nodes] float32, (degree + 1) ** -0.5.
-        features: [nodes, width] float32, scaled.
-        labels: [nodes] int32, a position in `cache.classes`, or -1. Empty if there are no labels.
+        features: scaled.
+        labels: [nodes] int32, a position in `classes`, or -1. Empty if there are no labels.
         split: [nodes] int8, a position in `SPLITS`, or -1.
         cluster_starts: [clusters + 1] int64. Cluster `c` is the ids from `[c]` up to `[c + 1]`.
+        classes: the user's labels, sorted.
+        ids: the user's ids of the nodes that this host owns.
+        complete: whether every host holds every edge.
     """
 
     indptr: Tensor
     indices: Tensor
     degree: Tensor
     norm: Tensor
-    features: Tensor
+    features: Table
     labels: Tensor
     split: Tensor
     cluster_starts: Tensor
-    _maps: list[mmap.mmap] = field(default_factory=list, repr=False)
+    classes: pa.Array
+    ids: pa.ChunkedArray
+    peers: Peers
+    complete: bool
+    _maps: list[Map]
 
     @classmethod
-    def open(cls, store: Store) -> Self:
-        manifest, maps = store.manifest, cache.mapped(store)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-            arrays = {
-                name: torch.from_numpy(np.frombuffer(data, cache.ARRAYS[name]))
-                for name, data in maps.items()
-            }
-        arrays["features"] = arrays["features"].view(manifest.nodes, manifest.features)
-        arrays["cluster_starts"] = torch.tensor([0, *manifest.cluster_sizes]).cumsum(0)
-        return cls(**arrays, _maps=[data for data in maps.values() if isinstance(data, mmap.mmap)])
+    def open(cls, store: Store, peers: Peers | None = None) -> Self:
+        """The whole graph. `placement` opens as much as a budget allows."""
+        manifest = store.manifest
+        peers = peers or Peers("", manifest.shard_starts)
+        arrays, ids, classes = cache.decoded(store, range(manifest.nodes))
+        ids = ids[peers.owned.start : peers.owned.stop]
+        features = Table(manifest.features, [arrays.pop("features")])
+        return cls.of(store, arrays, features=features, classes=classes, ids=ids, peers=peers)
+
+    @classmethod
+    def of(cls, store: Store, arrays: dict[str, Map], complete: bool = True, **rest: Any) -> Self:
+        rest.update({name: array.values for name, array in arrays.items()})
+        return cls(
+            **rest,
+            cluster_starts=torch.tensor([0, *store.manifest.cluster_sizes]).cumsum(0),
+            complete=complete,
+            _maps=list(arrays.values()),
+        )
 
     def let_go(self) -> None:
         """Take the pages read so far out of this process's memory. They return when read again."""
-        for data in self._maps:
-            data.madvise(mmap.MADV_DONTNEED)
+        for array in (*self._maps, *self.features.parts):
+            array.let_go()
 
     @property
     def num_nodes(self) -> int:
         return len(self.degree)
 
+    @property
+    def fetches(self) -> bool:
+        return not self.complete or self.features.peers is not None
+
     def nodes_in(self, split: str) -> Tensor:
         """int32, ascending."""
         return (self.split == SPLITS.index(split)).nonzero()[:, 0].int()
+
+    def held_neighbours(self, nodes: Tensor, *args: Any, **how: Any) -> tuple[Tensor, Tensor]:
+        """`reference.neighbours`, on the edges that this host holds."""
+        return neighbours(self.indptr, self.indices, nodes, *args, **how)
+
+    def neighbours(self, nodes: Tensor, *how: Any) -> tuple[Tensor, Tensor]:
+        """`reference.neighbours`. All workers pass the same `how`, so owners draw for others."""
+        offsets, sources = self.held_neighbours(nodes, *how)
+        if self.complete:
+            return offsets, sources
+        ids, indptr, peers = nodes.numpy(), self.indptr.numpy(), self.peers
+        missing = np.flatnonzero(indptr[ids + 1] - indptr[ids] < self.degree.numpy()[ids])
+        peers.meter.add("remote_lists", len(missing))
+        with peers.meter.timed("fetching"):
+            (turn,) = peers.ask(ids[missing])
+            ends, drawn = self.held_neighbours(torch.from_numpy(turn.asked), *how)
+            counts = peers.answer(ends.diff().int(), turn.received, turn.sent)
+            starts = torch.cat([offsets[-1:], offsets[-1] + counts.cumsum(0)])
+            answers = peers.answer(drawn, _sums(ends, turn.received), _sums(starts, turn.sent))
+        # The answers are further lists after the local ones. Each node takes its own from the lot.
+        lists = np.arange(len(nodes), dtype=np.int32)
+        lists[missing[turn.places]] = len(nodes) + np.arange(len(missing))
+        both = torch.cat([offsets[:-1], starts]), torch.cat([sources, answers])
+        return neighbours(*both, torch.from_numpy(lists))
+
+
+def _sums(offsets: Tensor, counts: np.ndarray) -> np.ndarray:
+    """The entries in consecutive groups of so many lists."""
+    return np.diff(offsets.numpy()[np.cumsum([0, *counts])])

@@ -10,12 +10,12 @@ from distgnn.ops.cpu import buffers
 
 
 @contextmanager
-def computing(count: int | None, workers: int = 1) -> Iterator[None]:
+def computing(count: int | None) -> Iterator[None]:
     """Give the kernels their threads. Torch keeps to one, or its idle ones would spin on them."""
     before = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        with threads.use(count or max(1, threads.available() // workers)):
+        with threads.use(count or threads.available()):
             yield
     finally:
         torch.set_num_threads(before)

@@ -1,19 +1,32 @@
-"""Choosing between CPUs and GPUs."""
+"""What a worker runs on."""
+
+from typing import NamedTuple
 
 from distgnn.errors import UserError
 from distgnn.training.options import Device
 
 
-def choose(wanted: Device, workers: int) -> str:
-    """`cpu`, or `cuda` with a GPU for each of this host's workers."""
+class Seat(NamedTuple):
+    """`host` names the worker's host, `memory` is that host's budget, and `device` is torch's."""
+
+    host: str
+    threads: int
+    memory: int | None
+    device: str
+
+
+def choose(wanted: Device, workers: int, gpus: int | None = None) -> str:
+    """`cpu`, or `cuda` with a GPU for each worker. `gpus` are a cluster's, or else this host's."""
     if wanted == "cpu":
         return "cpu"
-    import torch  # A launcher needs it for nothing else.
+    holder = "torch sees" if gpus is None else "the cluster has"
+    if gpus is None:
+        import torch  # A launcher needs it for nothing else.
 
-    gpus = torch.cuda.device_count()
+        gpus = torch.cuda.device_count()
     if wanted == "cuda" and gpus < workers:
         raise UserError(
-            f"--device cuda needs a GPU for each worker, so {workers}, but torch sees {gpus}. "
+            f"--device cuda needs a GPU for each worker, so {workers}, but {holder} {gpus}. "
             "Use --device cpu, or fewer workers."
         )
     return "cuda" if gpus >= workers else "cpu"

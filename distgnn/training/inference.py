@@ -1,6 +1,10 @@
-"""Exact inference: every neighbour, one layer at a time, a bounded piece at a time."""
+"""Exact inference: every neighbour, one layer at a time, a bounded piece at a time.
 
-from collections.abc import Iterator
+Each host computes the nodes that it owns. A layer's output may outgrow the memory, so it goes to a
+file on that host, from which the other hosts fetch the rows that they need.
+"""
+
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,19 +12,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from distgnn import progress
+from distgnn import group, progress
 from distgnn.nn.model import Model
 from distgnn.ops.block import Block
 from distgnn.ops.cpu import buffers
-from distgnn.ops.cpu.sampling import Numbering, neighbours
+from distgnn.ops.cpu.sampling import Numbering
 from distgnn.ops.ranges import ranges
+from distgnn.sampling.prefetch import ahead
 from distgnn.sampling.sampler import block_of, compact
+from distgnn.store import maps
 from distgnn.store.graph import Graph
-from distgnn.training import group
-from distgnn.training.activations import Activations, activations
+from distgnn.store.table import Table, rows_of
 
 PIECE = 1 << 28
-"""A piece has about this many floats of input, counted once for each edge."""
+"""A piece has at most about this many floats of input, counted once for each edge."""
+SMALLEST_PIECE = 1 << 22
 NODE_LOAD = 16
 """What a destination's own rows count for, in edges."""
 IN_PLACE = 1 << 29
@@ -40,76 +46,97 @@ class Piece(NamedTuple):
 
 
 class Inference:
-    """A model's output for `nodes`, which are ascending stored ids. All workers run it together."""
+    """A model's output for `nodes`, which are ascending stored ids. All workers run it together.
 
-    def __init__(self, graph: Graph, nodes: Tensor, layers: int) -> None:
-        self._graph, self._numbering = graph, Numbering(graph.num_nodes)
+    A host's pieces take about a quarter of its `memory` budget, beside the graph.
+    """
+
+    def __init__(self, graph: Graph, nodes: Tensor, layers: int, memory: int = 2**63) -> None:
+        self._graph, self._peers, self._numbering = graph, graph.peers, Numbering(graph.num_nodes)
+        self._piece = min(PIECE, max(SMALLEST_PIECE, memory // 16 // len(graph.peers.ranks)))
         self._needed = [nodes]
         while len(self._needed) < layers:
             self._needed.insert(0, self._with_neighbours(self._needed[0]))
 
-    def _loads(self, nodes: Tensor) -> np.ndarray:
-        return self._graph.degree.numpy()[nodes.numpy()].astype(np.int64) + NODE_LOAD
-
-    def _edges(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
-        return neighbours(self._graph.indptr, self._graph.indices, nodes)
+    def _pieces(self, nodes: Tensor, width: int) -> list[Tensor]:
+        mine = self._peers.mine(nodes)
+        loads = self._graph.degree.numpy()[mine.numpy()].astype(np.int64) + NODE_LOAD
+        return [mine[start:stop] for start, stop in ranges(loads, max(1, self._piece // width))]
 
     def _with_neighbours(self, nodes: Tensor) -> Tensor:
         if len(nodes) > 0.9 * self._graph.num_nodes:
             return torch.arange(self._graph.num_nodes, dtype=torch.int32)
-        reached = np.zeros(self._graph.num_nodes, bool)
-        reached[nodes.numpy()] = True
-        for start, stop in ranges(self._loads(nodes), max(1, PIECE // 256)):
-            reached[self._edges(nodes[start:stop])[1].numpy()] = True
-        return torch.from_numpy(np.flatnonzero(reached)).int()
+        reached = np.zeros(self._graph.num_nodes, np.uint8)
+        reached[nodes.numpy()] = 1
+        for piece in self._pieces(nodes, 256):
+            reached[self._graph.held_neighbours(piece)[1].numpy()] = 1
+        return group.largest(torch.from_numpy(reached)).nonzero()[:, 0].int()
 
     @torch.no_grad()
     def run(self, model: Model, title: str) -> Iterator[Piece]:
         """This worker's share of the result, in order. A piece is valid until the next."""
         model.eval()
-        work = sum(len(nodes[group.share(len(nodes))]) for nodes in self._needed)
-        source: Activations | None = None
-        with progress.bar(title, work) as advance:
-            for layer, nodes in enumerate(self._needed[:-1]):
-                with activations(len(nodes), model.widths[layer + 1]) as target:
-                    row = group.share(len(nodes)).start
-                    for piece in self._layer(model, layer, source):
-                        target.write(row, piece.output)
-                        row += len(piece.nodes)
-                        advance(len(piece.nodes))
-                        del piece
-                group.wait()
-                source = target
-            for piece in self._layer(model, len(self._needed) - 1, source):
-                yield piece
-                advance(len(piece.nodes))
-                del piece
-        if source is not None and source.table.nbytes > IN_PLACE:
+        table, last = self._graph.features, len(self._needed) - 1
+        with progress.bar(title, sum(len(self._peers.mine(n)) for n in self._needed)) as advance:
+            for layer in range(last):
+                table = self._stored(layer, self._layer(model, layer, table, advance), model)
+            yield from self._layer(model, last, table, advance)
+        if table.own.nbytes > IN_PLACE:
             buffers.release()
 
-    def _layer(self, model: Model, layer: int, source: Activations | None) -> Iterator[Piece]:
-        graph, device = self._graph, next(model.parameters()).device
-        table, norm, row_of = graph.features, graph.norm, None
-        if source is not None:
-            table, held = source.table, self._needed[layer - 1]
-            if len(held) < graph.num_nodes:
-                norm, row_of = norm.index_select(0, held), torch.empty_like(graph.degree)
-                row_of[held] = torch.arange(len(held), dtype=torch.int32)
-        if max(table.nbytes, graph.features.nbytes) > IN_PLACE:
+    def _stored(self, layer: int, pieces: Iterator[Piece], model: Model) -> Table:
+        peers, width = self._peers, model.widths[layer + 1]
+        held = peers.ours(self._needed[layer])
+        with maps.host_file(peers) as file:
+            file.seek(4 * width * group.share(len(held), peers.ranks).start)
+            for piece in pieces:
+                file.write(piece.output.numpy(force=True).data)
+                del piece
+            rows = maps.written(file, np.float32)
+        everyone = self._graph.num_nodes
+        row_of = rows_of(everyone, held) if len(held) < everyone else None
+        return Table(width, [rows], row_of, None if peers.alone else peers, transient=True)
+
+    def _layer(
+        self, model: Model, layer: int, table: Table, advance: Callable[[float], None]
+    ) -> Iterator[Piece]:
+        if max(table.own.nbytes, self._graph.features.own.nbytes) > IN_PLACE:
             buffers.release()
-            graph.let_go()
-        limit = max(1, PIECE // max(model.widths[layer : layer + 2]))
-        mine = self._needed[layer][group.share(len(self._needed[layer]))]
-        for start, stop in ranges(self._loads(mine), limit):
-            nodes, x = mine[start:stop], table
-            block = block_of(graph, nodes, self._edges(nodes))
-            if row_of is not None:
-                own, others = (row_of.index_select(0, ids) for ids in (nodes, block.indices))
+            self._graph.let_go()
+        device = next(model.parameters()).device
+        pieces = self._pieces(self._needed[layer], max(model.widths[layer : layer + 2]))
+        if table.peers is None:
+            inputs = self._inputs(pieces, table, layer, device.type != "cpu")
+        else:
+            pieces = group.padded(pieces, self._needed[layer][:0])
+            inputs = ahead(self._inputs(pieces, table, layer, True), table.peers.meter)
+        for nodes, block, x in inputs:
+            if len(nodes):
+                block, x = block.to(device), x.to(device)
+                yield Piece(nodes, model.layers[layer](block, x), block, x)
+                advance(len(nodes))
+            del block, x
+
+    def _inputs(
+        self, pieces: list[Tensor], table: Table, layer: int, must_copy: bool
+    ) -> Iterator[tuple[Tensor, Block, Tensor]]:
+        graph, large = self._graph, table.transient and table.own.nbytes > IN_PLACE
+        norm = graph.norm
+        if table.row_of is not None and not must_copy:
+            norm = norm.index_select(0, self._needed[layer - 1])
+        for nodes in pieces:
+            block = block_of(graph, nodes, graph.held_neighbours(nodes))
+            # A hub's neighbours could fill the memory if they were copied to it.
+            hub = block.num_edges * table.width > 2 * self._piece
+            if must_copy or (large and not hub):
+                block, ids = compact(block, self._numbering)
+                yield (
+                    nodes,
+                    block,
+                    table.gather(ids, maps.spilled(len(ids), table.width) if hub else None),
+                )
+                continue
+            if table.row_of is not None:
+                own, others = (table.row_of.index_select(0, ids) for ids in (nodes, block.indices))
                 block = replace(block, indices=others, dst_rows=own, src_norm=norm)
-            # A hub's neighbours could fill the memory if they were copied.
-            large = source is not None and table.nbytes > IN_PLACE and block.num_edges < 2 * limit
-            if large or device.type != "cpu":
-                block, rows = compact(block, self._numbering)
-                x = table.index_select(0, rows) if source is None else source.gather(rows)
-            block, x = block.to(device), x.to(device)
-            yield Piece(nodes, model.layers[layer](block, x), block, x)
+            yield nodes, block, table.own

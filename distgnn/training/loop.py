@@ -1,86 +1,117 @@
 """The training loop: epochs, validation, early stopping and the run's result."""
 
-import itertools
+import dataclasses
 import math
 import statistics
 import time
-from pathlib import Path
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 
-from distgnn import progress
-from distgnn.errors import RunError
-from distgnn.sampling import schedule
-from distgnn.sampling.schedule import Step
+from distgnn import group, progress
+from distgnn.errors import RunError, UserError
+from distgnn.meter import TIMES, TRAFFIC
+from distgnn.objects import Place
+from distgnn.sampling import chances, schedule
 from distgnn.store.format import Store
 from distgnn.store.graph import Graph
-from distgnn.training import cores, group, run
-from distgnn.training.options import Recipe
+from distgnn.store.placement import Chances, place
+from distgnn.tasks.node import NodeClassification
+from distgnn.training import cores
+from distgnn.training.checkpoint import Keeper
+from distgnn.training.devices import Seat
+from distgnn.training.run import Run
 from distgnn.training.trainer import Trainer
-from distgnn.training.weights import SAVE_INTERVAL, Kept
 
 SURVEYED_STEPS = 100
 """The cluster batches on which the share of edges kept is measured."""
 REPORT_INTERVAL = 1.0
 """Seconds between the lines printed about epochs. The metrics file has them all."""
+TIMED_STEPS = 1000
+"""The median step is taken over the last so many."""
 
 
-def train(
-    store: Store, recipe: Recipe, folder: Path, threads: int | None, device: str
-) -> dict[str, Any]:
-    """Train as one worker of the current process group, or alone, and return the result."""
-    with cores.computing(threads, group.size()), torch.enable_grad():
-        trainer = Trainer(Graph.open(store), recipe, torch.device(device))
+def train(store: Store, record: Run, folder: Place, interval: float, seat: Seat) -> dict[str, Any]:
+    """Train as one worker of the current process group, or alone, and return the result.
+
+    `interval` is the most seconds between checkpoints.
+    """
+    recipe = record.recipe
+
+    def likely(graph: Graph) -> Chances:
+        examples = NodeClassification(graph).examples("train")
+        by_clusters = recipe.sampler == "cluster"
+        return chances.in_training(graph, examples, recipe.fanout, recipe.batch, by_clusters)
+
+    with cores.computing(seat.threads), torch.enable_grad():
+        # A damaged store is found here, before a model that is to be replaced is lost.
+        graph, memory, plan = place(store, seat.host, seat.memory, likely)
+        trainer = Trainer(graph, recipe, torch.device(seat.device), memory)
+        keeper = Keeper(folder, record, trainer)
         splits = [name for name in ("valid", "test") if store.manifest.splits[name]]
-        loop = _Loop(trainer, folder, splits if recipe.evaluate else [])
-        try:
-            return {**loop.run(), "workers": group.size(), "device": device}
-        finally:
-            loop.kept.save()
+        loop = _Loop(trainer, keeper, splits if recipe.evaluate else [], interval)
+        keeper.begin(record, graph.classes)
+        device = torch.device(seat.device).type
+        result = {**loop.run(), "workers": group.size(), "device": device, "by_host": plan}
+        if group.rank() == 0:
+            dataclasses.replace(record, result=result).write(folder)
+        return result
 
 
 class _Loop:
-    def __init__(self, trainer: Trainer, folder: Path, splits: list[str]) -> None:
-        self.trainer, self.folder, self.splits = trainer, folder, splits
-        self.kept = Kept(folder)
-        self.metrics: dict[str, dict[str, float]] = {}
-        self.durations: list[float] = []
-        self.loss, self.reported = math.nan, -math.inf
+    def __init__(
+        self, trainer: Trainer, keeper: Keeper, splits: list[str], interval: float
+    ) -> None:
+        self.trainer, self.keeper, self.splits, self.interval = trainer, keeper, splits, interval
+        self.recipe, self.at = trainer.recipe, keeper.position
+        self.durations: deque[float] = deque(maxlen=TIMED_STEPS)
+        self.started, self.reported = time.monotonic() - self.at.seconds, -math.inf
+        self.savable = False
+        at, begun = self.at, self.at.epochs + bool(self.at.within)
+        if at.steps > (self.recipe.max_steps or at.steps) or begun > (self.recipe.epochs or begun):
+            raise UserError(
+                f"{keeper.folder} has reached step {at.steps:,}, in epoch {begun:,}, which is past "
+                "the end asked for. Raise --epochs or --max-steps, or add --overwrite."
+            )
+        if at.steps:
+            progress.say(f"Resuming after step {at.steps:,}")
 
     def run(self) -> dict[str, Any]:
-        trainer, recipe, started = self.trainer, self.trainer.recipe, time.perf_counter()
-        shares = self.survey() if recipe.sampler == "cluster" else {}
-        most = (recipe.epochs or math.inf) * len(trainer.steps(1))
-        with progress.bar("Training", min(most, recipe.max_steps or most)) as self.advance:
-            for epoch in itertools.count(1):
-                steps = trainer.steps(epoch)
-                if recipe.max_steps:
-                    steps = steps[: recipe.max_steps - len(self.durations)]
-                self.report(epoch=epoch, **self.epoch(epoch, steps), **self.validate(epoch))
-                self.kept.save(SAVE_INTERVAL)
-                if epoch == recipe.epochs or len(self.durations) == recipe.max_steps:
-                    break
-                if self.metrics and 0 < recipe.patience <= epoch - self.kept.epoch:
-                    progress.say(f"Stopping early: no gain since epoch {self.kept.epoch}")
-                    break
-        if not self.metrics:
-            self.require_finite(sum(float(p.detach().sum()) for p in trainer.model.parameters()))
-            self.kept.keep(trainer.model, epoch)
-        self.kept.save()
-        trainer.model.load_state_dict(self.kept.state)
+        at, keeper, model = self.at, self.keeper, self.trainer.model
+        shares = self.survey() if self.recipe.sampler == "cluster" else {}
+        try:
+            self.take_steps()
+        finally:
+            # After an error too, so that a lost peer or Ctrl-C costs no finished step.
+            if self.savable and self.is_sound():
+                self.save()
+        # What follows is not part of a longer run, so it comes after the last checkpoint.
+        if at.within:
+            self.close_epoch()
+        if not at.valid:
+            self.require(self.is_sound())
+            keeper.keep(at.epochs)
+        keeper.publish()
+        model.load_state_dict(keeper.kept)
+        metrics = {"valid": at.valid} if at.valid else {}
         if "test" in self.splits:
-            self.metrics["test"] = self.evaluate("test")
-            self.log(epoch=self.kept.epoch, test=self.metrics["test"])
+            metrics["test"], cost = self.evaluate("test")
+            at.history.append({"epoch": at.best_epoch, "test": metrics["test"], **cost})
+            keeper.publish()
         return {
-            "steps": len(self.durations),
-            "epochs": epoch,
-            "best_epoch": self.kept.epoch,
-            "loss": self.loss,
-            "step_ms": 1000 * statistics.median(self.durations),
-            "seconds": time.perf_counter() - started,
-            "metrics": self.metrics,
+            "steps": at.steps,
+            "epochs": at.epochs,
+            "best_epoch": at.best_epoch,
+            "loss": at.loss,
+            "step_ms": at.step_ms,
+            "seconds": time.monotonic() - self.started,
+            "metrics": metrics,
             **shares,
+            "time": self.summed("time"),
+            "traffic": self.summed("traffic"),
         }
 
     def survey(self) -> dict[str, float]:
@@ -91,59 +122,110 @@ class _Loop:
         )
         return shares
 
-    def epoch(self, epoch: int, steps: list[Step]) -> dict[str, Any]:
-        trainer, losses = self.trainer, list[float]()
-        for step, inside in schedule.with_masks(trainer.graph, steps):
+    def take_steps(self) -> None:
+        at, recipe = self.at, self.recipe
+        most = (recipe.epochs or math.inf) * len(self.trainer.steps(1))
+        with progress.bar("Training", min(most, recipe.max_steps or most) - at.steps) as advance:
+            while at.epochs != recipe.epochs and at.steps != recipe.max_steps:
+                if at.valid and not at.within and 0 < recipe.patience <= at.epochs - at.best_epoch:
+                    progress.say(f"Stopping early: no gain since epoch {at.best_epoch}")
+                    return
+                steps = self.trainer.steps(at.epochs + 1)[at.within :]
+                allowed = steps[: recipe.max_steps and recipe.max_steps - at.steps]
+                started = time.perf_counter()
+                for seeds, batch in self.trainer.batches(allowed, at.steps):
+                    sums = self.trainer.gradients(seeds, batch)
+                    del batch
+                    started = self.update(sums, len(seeds), started)
+                    advance(1)
+                if len(allowed) == len(steps):
+                    self.close_epoch()
+
+    def update(self, sums: dict[str, float], count: int, started: float) -> float:
+        """Finish a step of `count` examples. Returns the time at which the next one starts."""
+        at, seconds = self.at, time.perf_counter() - started
+        self.require(math.isfinite(sums["loss"]))
+        # That loss proves the weights as they are before this update, so now they are saved.
+        if at.epochs and not at.within and not at.valid:
+            with self.changing():
+                self.keeper.keep(at.epochs)
+        if self.savable and self.keeper.is_due(self.interval):
+            self.save()
+        with self.changing():
             started = time.perf_counter()
-            self.loss = trainer.gradients(step.seeds, len(self.durations), inside)
-            self.require_finite(self.loss)
-            # With no validation, this is the first proof that the last epoch's weights are sound.
-            if epoch > 1 and not losses and not self.metrics:
-                self.kept.keep(trainer.model, epoch - 1)
-                self.kept.save(SAVE_INTERVAL)
-            trainer.optimiser.step()
-            self.durations.append(time.perf_counter() - started)
-            losses.append(self.loss)
-            self.advance(1)
-        return {
-            "steps": len(self.durations),
-            "loss": statistics.fmean(losses, [len(step.seeds) for step in steps]),
-            "seconds": sum(self.durations[-len(steps) :]),
+            self.trainer.update()
+            seconds += time.perf_counter() - started
+            self.durations.append(seconds)
+            at.loss, at.steps, at.within = sums["loss"], at.steps + 1, at.within + 1
+            sums.update({name: sums[name] / group.size() for name in TIMES})
+            sums.update(loss=sums["loss"] * count, examples=count, seconds=seconds)
+            at.sums = {name: value + at.sums.get(name, 0) for name, value in sums.items()}
+        return time.perf_counter()
+
+    def close_epoch(self) -> None:
+        at, sums, merit = self.at, self.at.sums, self.trainer.task.merit
+        line: dict[str, Any] = {
+            "epoch": at.epochs + 1,
+            "steps": at.steps,
+            "loss": sums["loss"] / sums["examples"],
+            "seconds": sums["seconds"],
+            "time": {name: sums[name] for name in TIMES},
+            "traffic": {name: int(sums[name]) for name in TRAFFIC},
         }
-
-    def validate(self, epoch: int) -> dict[str, Any]:
-        if "valid" not in self.splits:
-            return {}
-        metrics, merit = self.evaluate("valid"), self.trainer.task.merit
-        if not self.metrics or merit(metrics) > merit(self.metrics["valid"]):
-            self.metrics["valid"] = metrics
-            self.kept.keep(self.trainer.model, epoch)
-        return {"valid": metrics}
-
-    def evaluate(self, split: str) -> dict[str, float]:
-        metrics = self.trainer.evaluate(split)
-        self.require_finite(metrics["loss"])
-        return metrics
-
-    def report(self, **record: Any) -> None:
-        self.log(**record)
+        if "valid" in self.splits:
+            line["valid"], cost = self.evaluate("valid")
+            for kind, values in cost.items():
+                line[kind].update(values)
+        with self.changing():
+            at.epochs, at.within, at.sums = at.epochs + 1, 0, {}
+            at.history.append(line)
+            if "valid" in line and (not at.valid or merit(line["valid"]) > merit(at.valid)):
+                at.valid = line["valid"]
+                self.keeper.keep(at.epochs)
         if time.monotonic() - self.reported > REPORT_INTERVAL:
             self.reported = time.monotonic()
-            scores = (f", valid {k} {v:.4f}" for k, v in record.get("valid", {}).items())
-            progress.say(f"Epoch {record['epoch']}: loss {record['loss']:.4f}" + "".join(scores))
+            scores = (f", valid {k} {v:.4f}" for k, v in line.get("valid", {}).items())
+            progress.say(f"Epoch {at.epochs}: loss {line['loss']:.4f}" + "".join(scores))
 
-    def log(self, **record: Any) -> None:
-        if group.rank() == 0:
-            run.log(self.folder, **record)
+    def evaluate(self, split: str) -> tuple[dict[str, float], dict[str, dict[str, float]]]:
+        """The metrics, and what they cost."""
+        started = time.perf_counter()
+        metrics, fetched = self.trainer.evaluate(split)
+        self.require(math.isfinite(metrics["loss"]))
+        seconds = time.perf_counter() - started
+        return metrics, {"time": {"evaluation": seconds}, "traffic": {"evaluation_bytes": fetched}}
 
-    def require_finite(self, value: float) -> None:
-        if math.isfinite(value):
+    def summed(self, kind: str) -> dict[str, float]:
+        totals: dict[str, float] = {}
+        for line in self.at.history:
+            totals.update({name: value + totals.get(name, 0) for name, value in line[kind].items()})
+        return totals
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """If this is interrupted, the position and the weights may disagree, and are not saved."""
+        self.savable = False
+        yield
+        self.savable = True
+
+    def save(self) -> None:
+        if self.durations:
+            self.at.step_ms = 1000 * statistics.median(self.durations)
+        self.at.seconds = time.monotonic() - self.started
+        self.keeper.save()
+
+    def is_sound(self) -> bool:
+        return all(weights.isfinite().all() for weights in self.trainer.model.parameters())
+
+    def require(self, finite: bool) -> None:
+        if finite:
             return
         # The launcher stops every worker at the first error, so the model is saved before it.
-        self.kept.save()
+        self.savable = False
+        self.keeper.publish()
         group.wait()
-        saved = f"The model of epoch {self.kept.epoch}" if self.kept.state else "No model"
+        saved = f"The model of epoch {self.at.best_epoch}" if self.keeper.kept else "No model"
         raise RunError(
-            f"The loss is not finite after {len(self.durations)} steps, so training stopped. "
-            f"{saved} is kept in {self.folder}. Try a lower --lr, or --layer-norm."
+            f"The loss is not finite after {self.at.steps} steps, so training stopped. "
+            f"{saved} is kept in {self.keeper.folder}. Try a lower --lr, or --layer-norm."
         )

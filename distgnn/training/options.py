@@ -1,9 +1,11 @@
 """The options of `train` and `predict`, and the defaults that depend on the graph."""
 
 import math
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from distgnn.errors import UserError
 from distgnn.nn.architecture import Architecture, Kind
@@ -20,12 +22,43 @@ MAX_CLASSES = 100_000
 """The last layer has an output for each class."""
 
 
-def _device_option() -> Any:
-    return option("auto", "where the model runs; auto takes GPUs if there are enough")
+@dataclass(frozen=True)
+class Hardware:
+    """Where a job runs. None of this changes its result."""
+
+    workers: int = option(1, "processes; more than one starts Ray", ge=1)
+    threads: int | None = option(
+        None, "threads for each worker (default: an equal share of the cores)", ge=1, le=1024
+    )
+    device: Device = option("auto", "where the model runs; auto takes GPUs if there are enough")
+    memory: int | str | None = option(
+        None, "what a host may spend on graph data, such as 8GB (default: half of its memory)"
+    )
+    address: str | None = option(
+        None, "a running Ray cluster to join, as HOST:PORT or auto (default: this machine)"
+    )
+    wait: float = option(10, "seconds to wait for room on the cluster", ge=0, lt=math.inf)
+    max_restarts: int = option(3, "how often the workers are rebuilt after one is lost", ge=0)
+
+    def __post_init__(self) -> None:
+        self.budget()
+
+    def budget(self) -> int | None:
+        """`memory` in bytes."""
+        import pydantic
+
+        if self.memory is None:
+            return None
+        # Kubernetes writes 8Gi for 8GiB.
+        text = re.sub(r"(?i)i$", "iB", str(self.memory).strip())
+        with suppress(pydantic.ValidationError):
+            if re.fullmatch(r"[\d.]+ ?[A-Za-z]*", text):
+                return max(1, pydantic.TypeAdapter(pydantic.ByteSize).validate_python(text))
+        raise UserError(f"--memory should be a size such as 8GB or 512MiB; it is {self.memory!r}.")
 
 
 @dataclass(frozen=True)
-class TrainOptions:
+class TrainOptions(Hardware):
     task: Literal["node"] = option("node", "what to learn: a class for each node")
     model: Kind = option("gcn", "the kind of layer")
     layers: int | None = option(
@@ -68,15 +101,12 @@ class TrainOptions:
     )
     no_eval: bool = option(False, "skip validation and testing, and keep the last model")
     seed: int = seed_option()
-    workers: int = option(1, "training processes; more than one starts Ray", ge=1)
-    threads: int | None = option(
-        None, "threads for each worker (default: an equal share of the cores)", ge=1, le=1024
-    )
-    device: Device = _device_option()
     precision: Literal["fp32"] = option("fp32", "the type of weights and activations")
-    overwrite: bool = option(False, "replace the run that is at --out")
+    checkpoint_seconds: float = option(60, "the most time between checkpoints", ge=0)
+    overwrite: bool = option(False, "start afresh, in place of the run that is at --out")
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.model == "gat" and self.hidden % self.heads:
             raise UserError(
                 f"--hidden {self.hidden} is shared among the heads, so it must be a multiple of "
@@ -98,11 +128,9 @@ class TrainOptions:
 
 
 @dataclass(frozen=True)
-class PredictOptions:
+class PredictOptions(Hardware):
     embeddings: bool = option(False, "add each node's last hidden layer as `embedding`")
-    store: Path | None = option(None, "where the run's store is, if it has moved")
-    threads: int | None = option(None, "threads (default: one for each core)", ge=1, le=1024)
-    device: Device = _device_option()
+    store: str | Path | None = option(None, "where the run's store is, if it has moved")
     overwrite: bool = option(False, "replace the file that is at --out")
 
 

@@ -1,11 +1,12 @@
 """A run folder, as docs/store.md describes it."""
 
 import dataclasses
+import io
 import json
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -13,8 +14,10 @@ import pyarrow.parquet as pq
 import pydantic
 
 from distgnn.errors import UserError
-from distgnn.folders import contents, replacing, sole_writer
-from distgnn.store import cache
+from distgnn.folders import contents, entries, write
+from distgnn.locks import sole_writer
+from distgnn.objects import Place
+from distgnn.options import flag
 from distgnn.store.format import Store
 from distgnn.store.scaling import Scaling
 from distgnn.training.options import Recipe
@@ -27,31 +30,37 @@ RECORD, MODEL, METRICS, CLASSES = (
     "metrics.jsonl",
     "classes.parquet",
 )
+CHECKPOINT = "checkpoint-"
+LIMITS = ("epochs", "max_steps", "patience")
+"""The settings that may change when a run is resumed. They decide only where it ends."""
 
 
 @dataclass(frozen=True)
 class Run:
-    """What `run.json` holds. The `result` is empty until training ends well."""
+    """What `run.json` holds. The `result` is empty until training ends well.
+
+    `id` is new whenever a run starts afresh, and stays when it is resumed.
+    """
 
     store: str
     fingerprint: str
     recipe: Recipe
     feature_columns: list[tuple[str, int]]
     scaling: Scaling
+    id: str = ""
     result: dict[str, Any] = field(default_factory=dict)
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Place) -> None:
         content = {"format": FORMAT, "version": VERSION, **dataclasses.asdict(self)}
-        with replacing(folder / RECORD) as path:
-            path.write_text(json.dumps(content) + "\n")
+        write(folder / RECORD, json.dumps(content).encode() + b"\n")
 
 
-def is_run(folder: Path) -> bool:
+def is_run(folder: Place) -> bool:
     path = folder / RECORD
     return path.is_file() and f'"{FORMAT}"'.encode() in path.read_bytes()
 
 
-def read_run(folder: Path) -> Run:
+def read_run(folder: Place) -> Run:
     if not is_run(folder):
         raise UserError(f"{folder} is not a run. Make one with `distgnn train STORE --out RUN`.")
     try:
@@ -63,28 +72,72 @@ def read_run(folder: Path) -> Run:
     raise UserError(f"{folder} was written by a later version. Upgrade distgnn.")
 
 
+def checkpoints(folder: Place) -> list[Place]:
+    """Newest first."""
+    found = (path for path in entries(folder) if path.name.startswith(CHECKPOINT))
+    return sorted(found, key=lambda path: path.name, reverse=True)
+
+
 @contextmanager
-def new_run(folder: Path, store: Store, recipe: Recipe, overwrite: bool) -> Iterator[Run]:
-    """Check and lock `folder`, and start a run in it."""
+def claimed(folder: Place, store: Store, recipe: Recipe, overwrite: bool) -> Iterator[Run]:
+    """Check and lock `folder`, and yield the run that is to be in it. Nothing is changed yet.
+
+    The run has a `result` if this very job has already finished there.
+    """
+    manifest = store.manifest
+    columns = manifest.feature_columns, manifest.scaling
+    run = Run(str(store.folder), store.fingerprint, recipe, *columns, secrets.token_hex(8))
     with sole_writer(folder):
         if not is_run(folder) and contents(folder):
             raise UserError(f"{folder} is neither empty nor a run. Choose another --out.")
-        if (folder / MODEL).exists() and not overwrite:
-            raise UserError(f"{folder} holds a model. Add --overwrite, or choose another --out.")
-        # A damaged store is found here, before the model that is to be replaced is lost.
-        cache.mapped(store)
-        for name in (MODEL, METRICS):
-            (folder / name).unlink(missing_ok=True)
-        manifest = store.manifest
-        run = Run(
-            str(store.folder), store.fingerprint, recipe, manifest.feature_columns, manifest.scaling
-        )
-        run.write(folder)
-        pq.write_table(pa.table({"label": cache.classes(store)}), folder / CLASSES)
+        has_model = (folder / MODEL).exists()
+        if not overwrite and (has_model or checkpoints(folder)):
+            earlier = read_run(folder)
+            if differences := _differences(earlier, run):
+                raise UserError(
+                    f"{folder} holds a run with {'; '.join(differences)}. Repeat its settings to "
+                    "resume it, add --overwrite to replace it, or choose another --out."
+                )
+            result = earlier.result if has_model and earlier.recipe == recipe else {}
+            run = dataclasses.replace(run, id=earlier.id, result=result)
         yield run
 
 
-def log(folder: Path, **record: Any) -> None:
-    """Append a line to the metrics."""
-    with (folder / METRICS).open("a") as file:
-        file.write(json.dumps(record) + "\n")
+def _differences(earlier: Run, run: Run) -> list[str]:
+    if earlier.fingerprint != run.fingerprint:
+        return [f"another store, which was at {earlier.store}"]
+    old, new = _settings(earlier.recipe), _settings(run.recipe)
+    return [
+        f"{flag(name)} {old[name]}, not {new[name]}"
+        for name in old
+        if old[name] != new.get(name, old[name]) and name not in LIMITS
+    ]
+
+
+def _settings(recipe: Recipe) -> dict[str, Any]:
+    """By the names of their options."""
+    values = dataclasses.asdict(recipe)
+    values.update(values.pop("architecture"), no_eval=not values.pop("evaluate"))
+    values["model"] = values.pop("kind")
+    values["fanout"] = ",".join(str(count or -1) for count in recipe.fanout)
+    values["clusters_per_batch" if recipe.sampler == "cluster" else "batch_size"] = values.pop(
+        "batch"
+    )
+    return values
+
+
+def begin(folder: Place, run: Run, classes: pa.Array) -> None:
+    """Make `folder` the home of `run`."""
+    for path in [*checkpoints(folder), folder / MODEL] if is_other(folder, run) else []:
+        path.unlink(missing_ok=True)
+    run.write(folder)
+    pq.write_table(pa.table({"label": classes}), data := io.BytesIO())
+    write(folder / CLASSES, data.getvalue())
+
+
+def is_other(folder: Place, run: Run) -> bool:
+    """Whether what `folder` holds is not `run`'s own, and is to be replaced."""
+    try:
+        return read_run(folder).id != run.id
+    except UserError:
+        return True

@@ -1,16 +1,20 @@
 """One worker's part in a step, and in an evaluation."""
 
+import time
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from distgnn import group
 from distgnn.sampling import schedule
-from distgnn.sampling.sampler import Sampler
+from distgnn.sampling.prefetch import ahead
+from distgnn.sampling.sampler import Batch, Sampler
 from distgnn.sampling.schedule import Step
 from distgnn.store.graph import Graph
 from distgnn.tasks.node import NodeClassification
-from distgnn.training import group
 from distgnn.training.inference import Inference
 from distgnn.training.options import Recipe
 from distgnn.training.weights import new_model
@@ -19,16 +23,22 @@ from distgnn.training.weights import new_model
 class Trainer:
     """All workers call the same methods with the same arguments, and get the same results."""
 
-    def __init__(self, graph: Graph, recipe: Recipe, device: torch.device) -> None:
+    def __init__(
+        self, graph: Graph, recipe: Recipe, device: torch.device, memory: int = 2**63
+    ) -> None:
         self.graph, self.recipe, self.task = graph, recipe, NodeClassification(graph)
+        self.meter, self._memory = graph.peers.meter, memory
         self.model = new_model(recipe.architecture, recipe.seed).to(device)
         self.sampler = Sampler(graph, recipe.fanout, recipe.sampler == "labor", recipe.seed, device)
         self.optimiser = torch.optim.Adam(
             self.model.parameters(), recipe.lr, weight_decay=recipe.weight_decay, fused=True
         )
         self._synchronised: nn.Module = self.model
+        self._last_gradient = 0.0
         if group.size() > 1:
             self._synchronised = DistributedDataParallel(self.model)
+            for parameter in self.model.parameters():
+                parameter.register_post_accumulate_grad_hook(self._note_gradient)
         self._train = self.task.examples("train")
         self._inference: dict[str, Inference] = {}
 
@@ -38,25 +48,51 @@ class Trainer:
             return schedule.by_clusters(self.graph, *deal)
         return schedule.by_nodes(*deal)
 
-    def gradients(self, seeds: Tensor, number: int, inside: Tensor | None = None) -> float:
-        """Find the gradients of step `number`, and return its mean loss over all `seeds`."""
-        if not self.model.training:
-            self.model.train()
-        self.optimiser.zero_grad()
-        mine = seeds[group.share(len(seeds))]
-        output = self._synchronised(*self.sampler.sample(mine, number, inside))
-        loss = self.task.loss(mine, output) / len(seeds)
-        # DDP averages over the workers, but each holds a part of one sum.
-        (loss * group.size()).backward()
-        return group.total([loss.item()])[0]
+    def batches(self, steps: list[Step], first: int) -> Iterator[tuple[Tensor, Batch]]:
+        """Each step's seeds and this worker's batch. `first` is the number of the first step."""
 
-    def evaluate(self, split: str) -> dict[str, float]:
-        """The task's metrics on a split that has examples."""
+        def sample(number: int, seeds: Tensor, inside: Tensor | None) -> tuple[Tensor, Batch]:
+            with self.meter.timed("sampling"):
+                return seeds, self.sampler.sample(seeds, number, inside)
+
+        masked = enumerate(schedule.with_masks(self.graph, steps), first)
+        batches = (sample(number, step.seeds, inside) for number, (step, inside) in masked)
+        return ahead(batches, self.meter) if self.graph.fetches else batches
+
+    def gradients(self, seeds: Tensor, batch: Batch) -> dict[str, float]:
+        """Find a step's gradients. Returns its mean `loss`, and the meter's sums over workers."""
+        with self.meter.timed("compute"):
+            if not self.model.training:
+                self.model.train()
+            self.optimiser.zero_grad()
+            mine = seeds[group.share(len(seeds))]
+            loss = self.task.loss(mine, self._synchronised(*batch)) / len(seeds)
+            # DDP averages over the workers, but each holds a part of one sum.
+            (loss * group.size()).backward()
+            if group.size() > 1:
+                self.meter.spend("all_reduce", time.perf_counter() - self._last_gradient)
+        sums = {"loss": loss.item(), **self.meter.take()}
+        if group.size() > 1:
+            with self.meter.timed("all_reduce"):
+                sums = dict(zip(sums, group.total(list(sums.values())), strict=True))
+        return sums
+
+    def update(self) -> None:
+        with self.meter.timed("compute"):
+            self.optimiser.step()
+
+    def evaluate(self, split: str) -> tuple[dict[str, float], int]:
+        """The task's metrics on a split that has examples, and the bytes fetched for them."""
         if split not in self._inference:
             examples, layers = self.task.examples(split), self.recipe.architecture.layers
-            self._inference[split] = Inference(self.graph, examples, layers)
+            self._inference[split] = Inference(self.graph, examples, layers, self._memory)
+        self.meter.take()
         sums = np.zeros(self.task.TALLY)
         for piece in self._inference[split].run(self.model, f"Evaluating on {split}"):
             sums += self.task.tally(piece.nodes, piece.output)
             del piece
-        return self.task.metrics(*group.total(sums.tolist()))
+        fetched, *tally = group.total([self.meter.take()["remote_bytes"], *sums.tolist()])
+        return self.task.metrics(*tally), int(fetched)
+
+    def _note_gradient(self, _: Tensor) -> None:
+        self._last_gradient = time.perf_counter()

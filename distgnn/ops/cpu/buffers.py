@@ -1,6 +1,7 @@
 """Large outputs, recycled from step to step. Fresh memory would cost a page fault for each page."""
 
 import math
+import threading
 import weakref
 
 import numpy as np
@@ -14,6 +15,7 @@ SPARE = 32
 """The most buffers that wait for reuse."""
 
 _free: list[NDArray[np.float32]] = []
+_choosing = threading.Lock()
 
 
 def empty(*shape: int) -> Tensor:
@@ -21,20 +23,25 @@ def empty(*shape: int) -> Tensor:
     size = math.prod(shape)
     if size <= SMALL:
         return torch.empty(shape, dtype=torch.float32)
-    fitting = [(len(spare), i) for i, spare in enumerate(_free) if size <= len(spare) <= 2 * size]
-    if fitting:
-        buffer = _free.pop(min(fitting)[1])
-    else:
-        # The new buffer can serve in place of those that are a little too small.
-        _free[:] = [spare for spare in _free[-SPARE:] if not 0.7 * size < len(spare) < size]
-        # Batches differ in size. The margin takes no memory until it is used.
-        buffer = np.empty(size + size // 4 + 16, np.float32)
-        buffer = buffer[-buffer.ctypes.data % 64 // 4 :]  # starts a cache line
+    with _choosing:
+        buffer = _take(size)
     view = buffer[:size].reshape(shape)
     weakref.finalize(view, _free.append, buffer)
     return torch.from_numpy(view)
 
 
+def _take(size: int) -> NDArray[np.float32]:
+    fitting = [(len(spare), i) for i, spare in enumerate(_free) if size <= len(spare) <= 2 * size]
+    if fitting:
+        return _free.pop(min(fitting)[1])
+    # The new buffer can serve in place of those that are a little too small.
+    _free[:] = [spare for spare in _free[-SPARE:] if not 0.7 * size < len(spare) < size]
+    # Batches differ in size. The margin takes no memory until it is used.
+    buffer = np.empty(size + size // 4 + 16, np.float32)
+    return buffer[-buffer.ctypes.data % 64 // 4 :]  # starts a cache line
+
+
 def release() -> None:
     """Give the waiting buffers back to the system."""
-    _free.clear()
+    with _choosing:
+        _free.clear()

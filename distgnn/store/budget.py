@@ -1,0 +1,41 @@
+"""How many bytes of graph data a host may hold, and how many it must."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from distgnn.store.format import Manifest
+
+NODE_BYTES = 25
+"""Every host holds these for every node: its degree, norm, label, split, and two places."""
+DEFAULT_SHARE = 0.5
+"""Of a host's memory. The rest is for batches, models and the processes themselves."""
+_CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+
+
+def default() -> int:
+    return int(DEFAULT_SHARE * min(psutil.virtual_memory().total, *_limits(), 2**63))
+
+
+def _limits() -> list[int]:
+    """Those of this process's control group and the ones above it, in version 1 or 2."""
+    files = [_CGROUPS / "memory.max", _CGROUPS / "memory/memory.limit_in_bytes"]
+    lines = _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []
+    limits = []
+    for _, controller, name in (line.split(":", 2) for line in lines):
+        if controller in ("", "memory"):
+            top, own = files[bool(controller)], Path(name.lstrip("/"))
+            for folder in (own, *own.parents):
+                with suppress(OSError, ValueError):
+                    limits.append(int((top.parent / folder / top.name).read_text()))
+    return limits
+
+
+def needed(manifest: Manifest, nodes: range, edges: int | None = None) -> int:
+    """For owning `nodes`. Without `edges`, those of a part of a shard are estimated."""
+    if edges is None:
+        ends = np.cumsum([0, *(shard.edges.rows for shard in manifest.shards)])
+        edges = int(np.ptp(np.interp([nodes.start, nodes.stop], manifest.shard_starts, ends)))
+    return NODE_BYTES * manifest.nodes + 4 * edges + 4 * manifest.features * len(nodes)

@@ -1,0 +1,167 @@
+"""How far a run has come, in memory and in its folder. Only the first worker writes."""
+
+import hashlib
+import json
+import math
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from distgnn import group, progress
+from distgnn.errors import UserError
+from distgnn.folders import append, entries, write
+from distgnn.objects import Place
+from distgnn.training import run
+from distgnn.training.run import Run
+from distgnn.training.trainer import Trainer
+
+Tensors = dict[str, Tensor]
+OVERHEAD = 0.05
+"""The most of the time that checkpoints at the ends of epochs may take."""
+SHORTEST_INTERVAL = 2.0
+"""Seconds between those. A small graph's epochs take less time than a write."""
+
+
+@dataclass
+class Position:
+    """Randomness has no state, so with the weights and Adam's moments this is the whole run.
+
+    Attributes:
+        steps, epochs: those that are done.
+        within: the steps done of the next epoch, with their `sums`.
+        best_epoch, valid: of the weights that are kept.
+        history: the lines of the metrics file.
+    """
+
+    steps: int = 0
+    epochs: int = 0
+    within: int = 0
+    sums: dict[str, float] = field(default_factory=dict)
+    loss: float = 0.0
+    step_ms: float = 0.0
+    seconds: float = 0.0
+    best_epoch: int = 0
+    valid: dict[str, float] = field(default_factory=dict)
+    history: list[dict[str, Any]] = field(default_factory=list)
+
+
+class Keeper:
+    """A trainer's `position`, and the weights that are `kept` to end with.
+
+    Making it resumes the run, if `folder` holds a checkpoint of it.
+    """
+
+    def __init__(self, folder: Place, record: Run, trainer: Trainer) -> None:
+        self.folder, self._trainer, self._writes = folder, trainer, group.rank() == 0
+        self.position, self.kept = Position(), Tensors()
+        self._previous = ""
+        self._model_written, self._lines_written = 0, 0
+        self._saved, self._cost = time.monotonic(), -math.inf
+        if tensors := group.from_first(self._newest(record) if self._writes else {}):
+            self._restore(tensors)
+
+    def begin(self, record: Run, classes: pa.Array) -> None:
+        """Start writing. What the folder holds from after the checkpoint is dropped."""
+        if self._writes:
+            run.begin(self.folder, record, classes)
+            write(self.folder / run.METRICS, b"")
+            self.publish()
+
+    def keep(self, epoch: int) -> None:
+        weights = self._trainer.model.state_dict()
+        self.kept = {name: value.to("cpu", copy=True) for name, value in weights.items()}
+        self.position.best_epoch = epoch
+
+    def is_due(self, interval: float) -> bool:
+        if not self.position.within:
+            shortest = max(SHORTEST_INTERVAL, self._cost / OVERHEAD)
+            interval = 0 if self._cost < 0 else min(interval, shortest)
+        return time.monotonic() - self._saved >= interval
+
+    def save(self) -> None:
+        """Write a checkpoint, and drop all others but the one before."""
+        started = time.monotonic()
+        if self._writes:
+            name = f"{run.CHECKPOINT}{self.position.steps:010}.safetensors"
+            tensors = self._tensors()
+            write(
+                self.folder / name, safetensors.torch.save({**tensors, "sha256": _digest(tensors)})
+            )
+            for path in entries(self.folder) if name != self._previous else []:
+                # This takes the partial files of killed jobs too.
+                if run.CHECKPOINT in path.name[:12] and path.name not in (name, self._previous):
+                    path.unlink(missing_ok=True)
+            self._previous = name
+            self.publish()
+        self._saved = time.monotonic()
+        self._cost = self._saved - started
+
+    def publish(self) -> None:
+        """Bring the model and the metrics up to date."""
+        position = self.position
+        if self._writes and position.best_epoch != self._model_written:
+            data = safetensors.torch.save(self.kept, {"epoch": str(position.best_epoch)})
+            write(self.folder / run.MODEL, data)
+            self._model_written = position.best_epoch
+        if self._writes and (lines := position.history[self._lines_written :]):
+            self._lines_written = len(position.history)
+            append(self.folder / run.METRICS, "".join(f"{json.dumps(x)}\n" for x in lines).encode())
+
+    def _tensors(self) -> Tensors:
+        parts = {"weights": self._trainer.model.state_dict(), "kept": self.kept}
+        for number, moments in self._trainer.optimiser.state_dict()["state"].items():
+            parts[f"adam{number}"] = moments
+        tensors = {
+            f"{part}/{name}": value.cpu()
+            for part, values in parts.items()
+            for name, value in values.items()
+        }
+        return {**tensors, "position": _as_tensor(json.dumps(vars(self.position)).encode())}
+
+    def _restore(self, tensors: Tensors) -> None:
+        self.position = Position(**json.loads(tensors.pop("position").numpy().tobytes()))
+        parts: dict[str, Tensors] = {}
+        for path, value in tensors.items():
+            part, name = path.split("/", 1)
+            parts.setdefault(part, {})[name] = value
+        self._trainer.model.load_state_dict(parts.pop("weights"))
+        self.kept, optimiser = parts.pop("kept", {}), self._trainer.optimiser
+        moments = {int(part.removeprefix("adam")): values for part, values in parts.items()}
+        optimiser.load_state_dict({**optimiser.state_dict(), "state": moments})
+
+    def _newest(self, record: Run) -> Tensors:
+        """The newest checkpoint that is whole, or nothing if the run starts from the beginning."""
+        if run.is_other(self.folder, record):
+            return {}
+        for path in run.checkpoints(self.folder):
+            try:
+                tensors = safetensors.torch.load(path.read_bytes())
+                if tensors.pop("sha256").equal(_digest(tensors)):
+                    self._previous = path.name
+                    return tensors
+            except (safetensors.SafetensorError, KeyError):
+                pass
+            progress.say(f"{path} is damaged, and is passed over")
+        if (self.folder / run.MODEL).exists():
+            raise UserError(
+                f"{self.folder} holds a model, but no checkpoint to go on from. "
+                "Add --overwrite, or choose another --out."
+            )
+        return {}
+
+
+def _as_tensor(data: bytes) -> Tensor:
+    return torch.frombuffer(bytearray(data), dtype=torch.uint8)
+
+
+def _digest(tensors: Tensors) -> Tensor:
+    digest = hashlib.sha256()
+    for name, value in sorted(tensors.items()):
+        digest.update(name.encode())
+        digest.update(value.numpy().tobytes())
+    return _as_tensor(digest.digest())

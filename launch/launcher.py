@@ -1,0 +1,70 @@
+"""Checks and locks a job's output, and runs the job where its options say."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import PurePath
+
+from distgnn import progress
+from distgnn.errors import UserError
+from distgnn.launch import embedded, joined, torchrun
+from distgnn.launch.job import Job, Prediction, Result, Training
+from distgnn.locks import LOCK, locked
+from distgnn.objects import Place, locate
+from distgnn.store.format import Store, is_store, open_store
+from distgnn.training import devices, run
+from distgnn.training.options import Hardware, PredictOptions, TrainOptions, recipe
+
+
+def launch(hardware: Hardware, prepared: AbstractContextManager[Job | Result]) -> Result:
+    """`prepared` gives the job, or its result if it has finished before."""
+    if torchrun.rank() is not None:
+        return torchrun.run(hardware, prepared)
+    with prepared as job:
+        if not isinstance(job, Job):
+            return job
+        if hardware.address:
+            return joined.run(job, hardware.address)
+        embedded.check_workers(hardware.workers)
+        device = devices.choose(hardware.device, hardware.workers)
+        if hardware.workers > 1:
+            return embedded.run(job, device)
+        return job.work(job.seat("", 1, device))
+
+
+@contextmanager
+def training(source: Place, out: Place, options: TrainOptions) -> Iterator[Job | Result]:
+    store, folder = open_store(source), out.absolute()
+    with run.claimed(out, store, recipe(options, store), options.overwrite) as record:
+        if record.result:
+            progress.say(f"{out} has finished already. Raise --epochs to go on, or add --overwrite")
+        yield record.result or Training(
+            options, store, folder, folder / LOCK, record, options.checkpoint_seconds
+        )
+
+
+@contextmanager
+def prediction(folder: Place, out: Place, options: PredictOptions) -> Iterator[Job]:
+    store = _store_of(run.read_run(folder), options.store)
+    text = (".csv", ".tsv", ".json", ".txt", ".xlsx", ".gz")
+    if out.is_dir() or PurePath(out.name).suffix.lower() in text:
+        raise UserError(f"Predictions are one Parquet file. Give FILE.parquet as --out, not {out}.")
+    lock = out.absolute().parent / f".{out.name}{LOCK}"
+    with locked(lock, out):
+        if out.exists() and not options.overwrite:
+            raise UserError(f"{out} exists. Add --overwrite, or choose another --out.")
+        yield Prediction(
+            options, store, folder.absolute(), lock, out.absolute(), options.embeddings
+        )
+
+
+def _store_of(record: run.Run, moved: str | Place | None) -> Store:
+    folder = locate(moved or record.store)
+    if not moved and not is_store(folder):
+        raise UserError(f"The run's store is not at {folder}. Say where it is with --store.")
+    store = open_store(folder)
+    if store.fingerprint != record.fingerprint:
+        raise UserError(
+            f"{folder} is not the store that this run was trained on. "
+            "Name that one with --store, or train again."
+        )
+    return store

@@ -1,0 +1,70 @@
+"""The Ray actor: one rank of a torch process group."""
+
+import os
+import socket
+from typing import NamedTuple
+
+import ray
+
+from distgnn import progress
+from distgnn.launch import network
+from distgnn.launch.job import Job, Lost, Result
+
+
+class Whereabouts(NamedTuple):
+    """`node` tells hosts apart, since several Ray nodes may share an address."""
+
+    address: str
+    node: str
+    gpu: str | None
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._events: list[progress.Event] = []
+        self._address = ray.util.get_node_ip_address()
+        self._listener: int | None = None
+
+    def whereabouts(self) -> Whereabouts:
+        gpus = [str(gpu) for gpu in ray.get_gpu_ids()]
+        node = ray.get_runtime_context().get_node_id()
+        return Whereabouts(self._address, node, gpus[0] if gpus else None)
+
+    def listen(self) -> tuple[str, int]:
+        """Open the socket at which the ranks meet. Torch's own would listen on every interface."""
+        listener = socket.create_server((self._address, 0), backlog=socket.SOMAXCONN)
+        port = listener.getsockname()[1]
+        self._listener = listener.detach()
+        return self._address, port
+
+    def events(self) -> list[progress.Event]:
+        """The progress made since the last call."""
+        return [self._events.pop(0) for _ in range(len(self._events))]
+
+    def work(
+        self, job: Job, rank: int, team: list[Whereabouts], meeting: tuple[str, int], cores: float
+    ) -> Result:
+        """`team` is in the order of ranks, and `cores` are the CPUs of this worker's node."""
+        me, device = team[rank], "cpu"
+        neighbours = [other for other in team if other.node == me.node]
+        network.use_interface_of(self._address)
+        if me.gpu is not None:
+            # Ray shows an actor its own GPU only, and NCCL must see all of the job's on this host.
+            os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(str(other.gpu) for other in neighbours)
+            device = f"cuda:{neighbours.index(me)}"
+        import torch
+        from torch import distributed
+
+        if me.gpu is not None:
+            torch.cuda.set_device(device)
+        try:
+            store = distributed.TCPStore(
+                *meeting, len(team), is_master=rank == 0, master_listen_fd=self._listener
+            )
+            distributed.init_process_group(
+                network.backend(device), store=store, rank=rank, world_size=len(team)
+            )
+        except RuntimeError as error:
+            raise Lost(f"Worker {rank} could not reach the others: {error}") from None
+        with progress.redirect(self._events.append if rank == 0 else lambda _: None):
+            return job.work_in_group(job.seat(me.node, len(neighbours), device, cores))
