@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from distgnn.errors import RunError, UserError
-from distgnn.launch import api
+from distgnn.launch import api, submit
 from distgnn.options import flag
 from distgnn.partitioner.options import GenerateOptions, PartitionOptions
 from distgnn.training.options import PredictOptions, TrainOptions
@@ -38,6 +38,7 @@ COMMANDS = [
     Command(api.train, ("store", "written by `partition`"), "the folder of the run", TrainOptions),
     Command(api.predict, ("run", "written by `train`"), "the Parquet file", PredictOptions),
 ]
+"""The commands that do the work, and that `submit` can send to a cluster."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -48,7 +49,8 @@ class _Parser(argparse.ArgumentParser):
 def parser() -> argparse.ArgumentParser:
     root = _Parser(prog="distgnn", description="Train graph neural networks on partitioned graphs.")
     commands = root.add_subparsers(metavar="COMMAND", required=True)
-    for verb, given, out, options in COMMANDS:
+
+    def add(verb: Callable[..., api.Result]) -> argparse.ArgumentParser:
         command = commands.add_parser(
             verb.__name__,
             help=verb.__doc__,
@@ -58,39 +60,68 @@ def parser() -> argparse.ArgumentParser:
             allow_abbrev=False,
         )
         command.set_defaults(verb=verb)
+        return command
+
+    for verb, given, out, options in COMMANDS:
+        command = add(verb)
         if given:
             command.add_argument(given[0], metavar=given[0].upper(), help=given[1])
         if out:
             command.add_argument("--out", required=verb is not api.demo, help=out)
         if verb is api.train:
             command.add_argument("--config", help="a TOML, YAML or JSON file of these options")
-        for field in dataclasses.fields(options) if options else ():
-            command.add_argument(flag(field.name), **_argument(field))
-        command.add_argument("--json", action="store_true", help="print the result as JSON")
+        _add_options(command, options)
+    command = add(submit.submit)
+    command.add_argument(
+        "command", nargs="+", metavar="WORD", help="after `--`, a command such as `train ...`"
+    )
+    _add_options(command, submit.SubmitOptions)
+    command = add(submit.job)
+    command.add_argument("action", choices=submit.ACTIONS)
+    command.add_argument("id", metavar="ID", help="printed by `submit`")
+    _add_options(command, submit.JobOptions)
     return root
+
+
+def _add_options(command: argparse.ArgumentParser, options: Any) -> None:
+    for field in dataclasses.fields(options) if options else ():
+        command.add_argument(flag(field.name), **_argument(field))
+    command.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
 def _argument(field: dataclasses.Field[Any]) -> dict[str, Any]:
     text = field.metadata["description"]
     if field.type is bool:
         return {"action": "store_true", "help": text}
-    described = {"help": text if field.default is None else f"{text} (default: {field.default})"}
+    plain = field.default in (None, "")
+    described = {"help": text if plain else f"{text} (default: {field.default})"}
     if typing.get_origin(field.type) is typing.Literal:
         return {**described, "metavar": "|".join(typing.get_args(field.type))}
     return described
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    # A job that is told to stop cleans up as it does on Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+def read(words: Sequence[str]) -> dict[str, Any]:
+    """What was typed, by name. `verb` is the function that takes the rest, but for `json`."""
+    words = list(words)
     if "--fanout" in words[:-1]:  # argparse would take -1,-1 for a flag.
         at = words.index("--fanout")
         words[at : at + 2] = [f"--fanout={words[at + 1]}"]
+    return vars(parser().parse_args(words))
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    # A job that is told to stop cleans up as it does on Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        values = vars(parser().parse_args(words))
-        verb, as_json = values.pop("verb"), values.pop("json", False)
+        values = read((sys.argv[1:] if arguments is None else arguments) or ["--help"])
+        verb = values.pop("verb")
+        as_json = values.pop("json", False) or "--json" in values.get("command", ())
         result = verb(**values)
+    except submit.JobError as error:
+        print(f"distgnn: {error}", file=sys.stderr)
+        if as_json:
+            print(json.dumps(error.result))
+        return error.result["exit_code"]
     except (UserError, RunError, OSError, MemoryError) as error:
         print(f"distgnn: {str(error) or 'Out of memory.'}", file=sys.stderr)
         mistake = UserError | PermissionError | FileExistsError | NotADirectoryError
@@ -100,6 +131,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
     if as_json:
         print(json.dumps(result))
+    elif values.get("detach"):
+        print(result["job"])
     else:
         from distgnn.launch import report
 
