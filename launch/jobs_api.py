@@ -66,6 +66,7 @@ def stop(job: str) -> None:
 @functools.cache
 def _client() -> Any:
     import requests
+    from ray.exceptions import AuthenticationError
     from ray.job_submission import JobSubmissionClient
 
     class Client(JobSubmissionClient):
@@ -82,6 +83,8 @@ def _client() -> Any:
     address = os.environ[_ADDRESS]
     try:
         client = Client(address)
+    except AuthenticationError:  # It is an OSError too.
+        raise
     except (requests.exceptions.InvalidHeader, UnicodeError):  # Their messages quote the token.
         raise UserError(f"The token has characters that cannot be sent. {_TOKEN}") from None
     except requests.exceptions.SSLError:

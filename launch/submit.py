@@ -1,31 +1,24 @@
-"""The verbs that send a command to a Ray cluster as a job, and look after it there."""
+"""The verbs that send a command to a Ray cluster as a job, and look after it there.
 
-import json
+As in `api`, each imports what it needs when it is called.
+"""
+
 import re
 import secrets
 import shlex
 import tempfile
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from distgnn import progress
-from distgnn.child import Child
 from distgnn.errors import RunError, UserError
-from distgnn.launch import jobs_api, shipping
 from distgnn.launch.api import Result
 from distgnn.options import flag, option, parse, read_config
 
 ACTIONS = ("show", "follow", "stop")
 PATHS = ("source", "store", "run", "folder", "out", "nodes", "edges")
 """The arguments that name a place on the cluster."""
-PATIENCE = 60.0
-"""Seconds to wait for a cluster that has fallen silent, or for a job to stop."""
-STOPPED = 143
-"""The exit status of a stopped job, as a shell reports SIGTERM. Ray records none."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +57,8 @@ class JobMistake(JobError, UserError):
 
 def submit(command: Sequence[str | Path] | str, **options: Any) -> Result:
     """Run a command as a job on a Ray cluster, and show its log until it ends."""
+    from distgnn.launch import following, jobs_api, shipping
+
     chosen = parse(SubmitOptions, options)
     given = shlex.split(command) if isinstance(command, str) else list(map(str, command))
     words, files = prepare(given, chosen.files or ())
@@ -72,15 +67,17 @@ def submit(command: Sequence[str | Path] | str, **options: Any) -> Result:
         archive = Path(folder) / "files.zip" if files else None
         if archive:
             shipping.pack(files, archive)
-        with _leaving(name, chosen.address, "may have started"):
+        with following.leaving(name, chosen.address, "may have started"):
             client.call(jobs_api.start, name, shlex.join(words), archive)
         if chosen.detach:
             return {"job": name, "status": "pending"}
-        return _follow(client, name, chosen.address)
+        return _succeeded(following.follow(client, name, chosen.address))
 
 
 def job(action: str, id: str, **options: Any) -> Result:
     """Show, follow or stop a job that `submit` started."""
+    from distgnn.launch import following, jobs_api
+
     address = parse(JobOptions, options).address
     if action not in ACTIONS:
         raise UserError(f"There is no action {action!r}. Choose from {', '.join(ACTIONS)}.")
@@ -89,20 +86,19 @@ def job(action: str, id: str, **options: Any) -> Result:
     with jobs_api.connect(address) as client:
         state = client.call(jobs_api.state, id)
         if action == "follow":
-            return _follow(client, id, address)
-        if action == "stop":
-            client.call(jobs_api.stop, id)
-            deadline = time.monotonic() + PATIENCE
-            while not (state := client.call(jobs_api.state, id)).ended:
-                if time.monotonic() > deadline:
-                    raise RunError(f"The job {id} was told to stop, but is still {state.status}.")
-                time.sleep(0.25)
-        return _summary(id, state)
+            return _succeeded(following.follow(client, id, address))
+        return following.stop(client, id) if action == "stop" else following.summary(id, state)
 
 
-def prepare(given: list[str], more: Sequence[str] = ()) -> tuple[list[str], shipping.Files]:
+def _succeeded(result: Result) -> Result:
+    if result["status"] != "succeeded":
+        raise (JobMistake if result["exit_code"] == 2 else JobError)(result)
+    return result
+
+
+def prepare(given: list[str], more: Sequence[str] = ()) -> tuple[list[str], dict[str, Path]]:
     """Check a command, and return the words that the cluster runs and the files that it needs."""
-    from distgnn.launch import cli  # It imports this module.
+    from distgnn.launch import cli, shipping
 
     commands = {command.verb.__name__: command for command in cli.COMMANDS}
     if not given or given[0] not in commands:
@@ -133,75 +129,3 @@ def prepare(given: list[str], more: Sequence[str] = ()) -> tuple[list[str], ship
         files[typed["config"]] = config
     words = ["distgnn", given[0], *map(typed.pop, positional)]
     return words + [flag(k) if v is True else f"{flag(k)}={v}" for k, v in typed.items()], files
-
-
-@contextmanager
-def _leaving(name: str, address: str, fate: str) -> Iterator[None]:
-    """A job outlives this process, so say how to get back to it."""
-    try:
-        yield
-    except (KeyboardInterrupt, RunError):
-        ending = shlex.join([name, "--address", address])
-        progress.say(
-            f"The job {fate}. To follow it or to stop it:\n"
-            f"  distgnn job follow {ending}\n  distgnn job stop {ending}"
-        )
-        raise
-
-
-def _follow(client: Child, name: str, address: str) -> Result:
-    with _leaving(name, address, "was not stopped"):
-        progress.say(f"Following the job {name}.")
-        shown = 0
-        for state in _states(client, name):
-            end = len(state.log) if state.ended else state.log.rfind("\n") + 1
-            if end > shown:
-                progress.say(state.log[shown:end].removesuffix("\n"))
-                shown = end
-    result = _summary(name, state)
-    if state.status != "succeeded":
-        raise (JobMistake if result["exit_code"] == 2 else JobError)(result)
-    return result
-
-
-def _states(client: Child, name: str) -> Iterator[jobs_api.State]:
-    """Ray's own stream of the log ends with the first broken connection, and asking does not."""
-    began = heard = time.monotonic()
-    while True:
-        try:
-            state = client.call(jobs_api.state, name)
-        except RunError:
-            if time.monotonic() - heard > PATIENCE:
-                raise
-        else:
-            heard = time.monotonic()
-            yield state
-            if state.ended:
-                return
-        # Each answer holds the whole log, so a long job is asked less often.
-        time.sleep(min(0.25 + (time.monotonic() - began) / 100, 10))
-
-
-def _printed(log: str) -> Result:
-    """The command's own result. Ray mixes stdout with stderr, so it is the last JSON object."""
-    for line in reversed(log.split("\n")):
-        with suppress(ValueError):
-            if line.startswith("{"):
-                return json.loads(line)
-    return {}
-
-
-def _summary(name: str, state: jobs_api.State) -> Result:
-    summary: Result = {"job": name, "status": state.status}
-    if not state.ended:
-        return summary
-    if state.status == "succeeded":
-        return {**summary, "exit_code": 0, **_printed(state.log)}
-    code, message = state.exit_code, jobs_api.last_line(state.message).removeprefix("distgnn: ")
-    if state.status == "stopped":
-        code, message = STOPPED, "It was stopped."
-    elif code == 127:
-        message = "The cluster has no `distgnn` on its PATH. Install it on every host."
-    elif code and code < 0:
-        code, message = 128 - code, f"It was killed by signal {-code}."
-    return {**summary, "exit_code": code or 1, "message": message}
