@@ -197,9 +197,10 @@ class Cluster:
         name = _name(host)
         # As on Debian, the host's name leads to an address that no peer can reach.
         (self._temporary / f"{name}.hosts").write_text(f"127.0.0.1 localhost\n127.0.1.1 {name}\n")
+        (self._temporary / "nsswitch.conf").write_text("hosts: files\n")
         space = self._namespace(
             f"hostname {name} && mount --bind {name}.hosts /etc/hosts && "
-            "mount --bind /dev/null /etc/resolv.conf"
+            "mount --bind nsswitch.conf /etc/nsswitch.conf"
         )
         self._ip_link(f"add port{space} master bridge type veth peer name eth0 netns {space}")
         script = f"ip address add {_ip(host)}/24 dev eth0 && ip link set eth0 up"
@@ -231,7 +232,7 @@ class Cluster:
         self._ip_link(f"set port{self._spaces[host]} up")
         words = [
             *_enter(self._spaces[host]),
-            *("sh", "-c", '"$@" & read _; kill $!', "sh", "ray", "start", "--block"),
+            *("sh", "-c", '"$@" & read _; kill -KILL 0', "sh", "ray", "start", "--block"),
             "--head" if host == HEAD else f"--address={self.address}",
             f"--node-ip-address={_ip(host)}",
             f"--temp-dir={self._temporary / _name(host)}",
