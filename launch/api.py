@@ -4,7 +4,6 @@ Each takes its command's options as keywords, and returns what `--json` prints. 
 it needs when it is called, because importing torch alone takes seconds.
 """
 
-import dataclasses
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -55,12 +54,12 @@ def inspect(folder: Location) -> Result:
     """Show a store's sizes, balance and cuts, or a run's settings and result."""
     from distgnn.partitioner.quality import describe
     from distgnn.store.format import open_store
-    from distgnn.training.run import is_run, read_run
+    from distgnn.training.run import is_run, read_run, settings
 
     if not is_run(locate(folder)):
         return describe(open_store(locate(folder)))
     run = read_run(locate(folder))
-    recipe = dataclasses.asdict(run.recipe)
+    recipe = settings(run.recipe)
     return {"finished": bool(run.result), **run.result, "store": run.store, "recipe": recipe}
 
 
@@ -99,5 +98,6 @@ def demo(out: Location | None = None) -> Result:
         result = train(store, run, workers=2, layers=2, batch_size=128, epochs=10, device="cpu")
         progress.say("4/4 Predicting")
         predicted = predict(run, predictions, device="cpu")
+    progress.say("Next, for your own graph: distgnn partition EDGES --nodes NODES --out STORE")
     summary = {name: described[name] for name in ("nodes", "edges", "shards", "clusters")}
     return {**summary, **result, "predictions": predicted["nodes"]}

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from distgnn.errors import RunError, UserError
 from distgnn.launch import api, submit
+from distgnn.launch.network import torchrun_rank
 from distgnn.options import flag
 from distgnn.partitioner.options import GenerateOptions, PartitionOptions
 from distgnn.training.options import PredictOptions, TrainOptions
@@ -46,8 +47,21 @@ class _Parser(argparse.ArgumentParser):
         raise UserError(f"{message}. See `{self.prog} --help`.")
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version  # Slow to import.
+
+        print("distgnn", version("distgnn"))
+        parser.exit()
+
+
 def parser() -> argparse.ArgumentParser:
-    root = _Parser(prog="distgnn", description="Train graph neural networks on partitioned graphs.")
+    root = _Parser(
+        prog="distgnn",
+        argument_default=argparse.SUPPRESS,
+        description="Train graph neural networks on partitioned graphs.",
+    )
+    root.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = root.add_subparsers(metavar="COMMAND", required=True)
 
     def add(verb: Callable[..., api.Result]) -> argparse.ArgumentParser:
@@ -129,6 +143,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("distgnn: Interrupted.", file=sys.stderr)
         return 130
+    if torchrun_rank():
+        return 0
     if as_json:
         print(json.dumps(result))
     elif values.get("detach"):

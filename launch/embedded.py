@@ -39,8 +39,8 @@ def check_workers(workers: int) -> None:
     cores = threads.available()
     if workers > (most := max(8, 2 * cores)):
         raise UserError(
-            f"--workers {workers} needs more than this machine's {cores} cores. "
-            f"Choose {most} or fewer, or join a cluster with --address."
+            f"--workers {workers} is too many: a machine with {cores} cores runs at most {most}. "
+            "Choose fewer, or join a cluster with --address."
         )
 
 

@@ -6,7 +6,7 @@ from pathlib import PurePath
 
 from distgnn import progress
 from distgnn.errors import UserError
-from distgnn.launch import embedded, joined, torchrun
+from distgnn.launch import embedded, joined, network, torchrun
 from distgnn.launch.job import Job, Prediction, Result, Training
 from distgnn.locks import LOCK, locked
 from distgnn.objects import Place, locate
@@ -17,7 +17,7 @@ from distgnn.training.options import Hardware, PredictOptions, TrainOptions, rec
 
 def launch(hardware: Hardware, prepared: AbstractContextManager[Job | Result]) -> Result:
     """`prepared` gives the job, or its result if it has finished before."""
-    if torchrun.rank() is not None:
+    if network.torchrun_rank() is not None:
         return torchrun.run(hardware, prepared)
     with prepared as job:
         if not isinstance(job, Job):

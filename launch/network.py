@@ -2,7 +2,10 @@
 
 import os
 
-import psutil
+
+def torchrun_rank() -> int | None:
+    """None if torchrun did not start this process."""
+    return int(os.environ["RANK"]) if "TORCHELASTIC_RUN_ID" in os.environ else None
 
 
 def use_interface_of(address: str) -> None:
@@ -10,6 +13,8 @@ def use_interface_of(address: str) -> None:
 
     The user's own choice stands, except in a job that keeps to loopback.
     """
+    import psutil
+
     names = (
         name
         for name, entries in psutil.net_if_addrs().items()

@@ -15,15 +15,13 @@ def _text(value: Any) -> str:
         return f"{value:,}"
     if isinstance(value, float):
         return f"{value:.4g}" if abs(value) < 1000 else f"{value:,.0f}"
-    if isinstance(value, list):
-        return ",".join("all" if item is None else str(item) for item in value)
     return "none" if value is None else str(value)
 
 
 def _rows(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     for name, value in values.items():
         if isinstance(value, dict):
-            plain = name in ("metrics", "recipe", "architecture")
+            plain = name in ("metrics", "recipe")
             yield from _rows(value, prefix if plain else f"{prefix}{name} ")
         elif not name.startswith("by_"):
             yield (prefix + name).replace("_", " "), _text(value)

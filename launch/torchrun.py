@@ -15,11 +15,6 @@ from distgnn.training import devices
 from distgnn.training.options import Hardware
 
 
-def rank() -> int | None:
-    """None if torchrun did not start this process."""
-    return int(os.environ["RANK"]) if "TORCHELASTIC_RUN_ID" in os.environ else None
-
-
 def run(hardware: Hardware, prepared: AbstractContextManager[Job | Result]) -> Result:
     """Only the first worker enters `prepared`, so only it takes the lock."""
     from distgnn import group
@@ -34,7 +29,7 @@ def run(hardware: Hardware, prepared: AbstractContextManager[Job | Result]) -> R
     _join(device)
     with ExitStack() as stack:
         job: Any = None
-        if rank():
+        if group.rank():
             stack.enter_context(progress.redirect(lambda _: None))
         else:
             try:

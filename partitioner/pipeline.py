@@ -99,8 +99,14 @@ def _split(source: Source, seed: int) -> NDArray[np.int8]:
     """Each node's split. A node with no label is in none."""
     split = np.full(len(source.ids), -1, np.int8)
     if source.labels is None:
+        progress.say("There are no labels. To train, give --nodes with a `label` column")
         return split
     labelled = np.flatnonzero(source.labels.is_valid())
+    if (classes := pc.count_distinct(source.labels).as_py()) > max(20, len(labelled) / 2):
+        progress.say(
+            f"{len(labelled):,} nodes have {classes:,} distinct labels, and each will be a class. "
+            "If they are amounts or ids, name another column with --label"
+        )
     if source.split is not None:
         split[labelled] = source.split[labelled]
         if dropped := np.count_nonzero(split != source.split):

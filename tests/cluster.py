@@ -286,3 +286,11 @@ def _marked(mark):
         for process in psutil.process_iter(["environ"])
         if (process.info["environ"] or {}).get(_MARK, "").startswith(mark)
     ]
+
+
+def workers_of(cluster, hosts, title="ray::Worker"):
+    found = []
+    for process in (process for host in hosts for process in cluster.processes(host)):
+        with suppress(psutil.NoSuchProcess):
+            found += [process] if title in " ".join(process.cmdline()) else []
+    return found

@@ -101,8 +101,12 @@ def assert_same_run(found, expected):
     torch.testing.assert_close(outcome(found), outcome(expected), atol=1e-4, rtol=1e-4)
 
 
-def assert_same_predictions(found, expected):
-    found, expected = (pq.read_table(path).to_pydict() for path in (found, expected))
-    for name in expected.keys() & {"probability", "embedding"}:
-        np.testing.assert_allclose(found.pop(name), expected.pop(name), atol=1e-4)
-    assert found == expected
+def assert_same_predictions(found, expected, close=1e-4):
+    """Of a large graph's nodes, a few have two classes that are as good as tied."""
+    found, expected = pq.read_table(found), pq.read_table(expected)
+    assert found.schema == expected.schema
+    assert found["id"] == expected["id"]
+    differing = np.array(found["prediction"]) != np.array(expected["prediction"])
+    assert differing.mean() <= close
+    for name in {"probability", "embedding"} & set(expected.column_names):
+        np.testing.assert_allclose(found[name].to_pylist(), expected[name].to_pylist(), atol=close)

@@ -53,7 +53,7 @@ def ranks(folder, size, kernels):
             environment = {name: str(value) for name, value in environment.items()}
             return children[rank].call(_call, environment, dict(patches), function, args, options)
 
-        return list(pool.map(one, range(size), timeout=300))
+        return list(pool.map(one, range(size), timeout=120))
 
     with ThreadPoolExecutor(size) as pool, ExitStack() as stack:
         children = [

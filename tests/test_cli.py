@@ -41,7 +41,7 @@ def test_each_command_prints_one_json_object(tmp_path):
     result = as_json("train", store, "--out", run, "--max-steps", 3, "--fanout", "-1,2")
     assert (result["steps"], list(result["metrics"])) == (3, ["valid", "test"])
     assert result["loss"] > 0 < result["step_ms"]
-    assert as_json("inspect", run)["recipe"]["fanout"] == [None, 2]
+    assert as_json("inspect", run)["recipe"]["fanout"] == "-1,2"
     assert (
         as_json("predict", run, "--out", out)["nodes"] == len(pq.read_table(out)) == made["nodes"]
     )
@@ -123,8 +123,8 @@ def test_flags_override_a_config_file(store, tmp_path, name, text):
     words = ["train", store, "--out", tmp_path / "run", "--config", tmp_path / name]
     assert cli.main([*map(str, words), "--max-steps", "2"]) == 0
     recipe = distgnn.inspect(tmp_path / "run")["recipe"]
-    assert recipe["architecture"]["kind"] == "sage"
-    assert (recipe["fanout"], recipe["lr"], recipe["max_steps"]) == ([4, 2], 0.01, 2)
+    assert recipe["model"] == "sage"
+    assert (recipe["fanout"], recipe["lr"], recipe["max_steps"]) == ("4,2", 0.01, 2)
 
 
 def test_an_unknown_key_is_an_error(store, tmp_path):

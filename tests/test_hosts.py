@@ -1,5 +1,7 @@
 """Hosts that each hold a part of the graph, against one worker that holds it all."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -39,7 +41,9 @@ def memory_for(store, hosts, holding):
     """A budget in which the largest host holds its own nodes, and then so much more."""
     manifest = open_store(store).manifest
     share = max(map(hosts.count, hosts)) / len(hosts)
-    own = budget.needed(manifest, range(int(share * manifest.nodes)))
+    ends = np.searchsorted(hosts, range(hosts[-1] + 2)) * len(manifest.shards) / len(hosts)
+    ends = np.interp(ends, range(len(manifest.shards) + 1), manifest.shard_starts).astype(int)
+    own = max(budget.needed(manifest, range(*pair)) for pair in itertools.pairwise(ends))
     edges, features = (1 - share) * 4 * np.array([manifest.edges, manifest.nodes * 12])
     return own + int({"some edges": edges / 8, "some rows": edges + features / 3}.get(holding, 1e9))
 
@@ -53,7 +57,7 @@ def memory_for(store, hosts, holding):
         (THREE, "some edges", {"model": "gat", "sampler": "cluster", "clusters_per_batch": 5}),
         (TWO, "some rows", {"model": "sage", "sampler": "cluster", "fanout": "2,2,2"}),
         (TWO, "some edges", {"model": "gcn", "sampler": "full", "residual": True}),
-        (THREE, "some edges", {"fanout": "-1,-1", "batch_size": 1, "max_steps": 12}),
+        (FOUR, "some edges", {"fanout": "-1,-1,-1", "batch_size": 1, "max_steps": 12}),
         (THREE, "everything", {"model": "gcn", "layers": 3}),
     ],
     ids=str,

@@ -126,7 +126,7 @@ def test_the_error_of_one_rank_is_shown_and_not_retried(store, tmp_path, monkeyp
 
 
 def test_more_workers_or_gpus_than_there_are_is_refused(store, tmp_path):
-    with pytest.raises(UserError, match=r"--workers 100000 needs more than .* cores"):
+    with pytest.raises(UserError, match=r"--workers 100000 is too many: .* cores"):
         distgnn.train(store, tmp_path / "run", workers=100_000)
     with pytest.raises(UserError, match="a GPU for each worker"):
         distgnn.train(store, tmp_path / "run", device="cuda", workers=torch.cuda.device_count() + 1)

@@ -47,7 +47,7 @@ def extend(file: IO[bytes], values: NDArray[Any]) -> None:
 
 
 @contextmanager
-def host_file(peers: Peers) -> Iterator[IO[bytes]]:
+def host_file(peers: Peers, kind: str) -> Iterator[IO[bytes]]:
     """One new file for each host, which all workers open together.
 
     It has no name, so none is left if the job is killed. It is written with plain writes: through a
@@ -57,7 +57,9 @@ def host_file(peers: Peers) -> Iterator[IO[bytes]]:
         with ExitStack() as named:
             name = ""
             if peers.leads:
-                name = named.enter_context(tempfile.NamedTemporaryFile(dir=cache_folder())).name
+                name = named.enter_context(
+                    tempfile.NamedTemporaryFile(prefix=f"{kind}-", dir=cache_folder())
+                ).name
             path = Path(group.from_all(name)[peers.ranks.start])
             file = stack.enter_context(path.open("r+b", buffering=WRITE_SIZE))
             group.wait()
@@ -73,7 +75,7 @@ def written(file: IO[bytes], dtype: DTypeLike) -> Map:
 
 def shared(peers: Peers, pieces: Iterable[Tensor], dtype: DTypeLike) -> Map:
     """The `pieces` of each host's first worker, for all of its workers."""
-    with host_file(peers) as file:
+    with host_file(peers, "graph") as file:
         for piece in pieces:
             if peers.leads:
                 extend(file, np.asarray(piece.numpy(), dtype))

@@ -52,10 +52,11 @@ def place(
     peers = Peers(host, manifest.shard_starts)
     allowed = group.from_all(memory or budget.default())[peers.ranks.start]
     whole = budget.needed(manifest, range(manifest.nodes))
-    if memory and memory < (least := budget.needed(manifest, peers.owned)):
+    least = max(group.from_all(budget.needed(manifest, peers.owned)))
+    if memory and memory < least:
+        share = "the graph" if peers.alone else f"one of {len(peers.hosts)} hosts' own nodes"
         raise UserError(
-            f"--memory {decimal(memory)} is less than the {decimal(least)} that one of "
-            f"{len(peers.hosts)} hosts needs for its share of {decimal(whole)}. "
+            f"--memory {decimal(memory)} is less than the {decimal(least)} needed for {share}. "
             "Raise it, or spread the workers over more hosts."
         )
     if peers.alone or all(group.from_all(whole <= allowed)):

@@ -26,7 +26,7 @@ def choose(wanted: Device, workers: int, gpus: int | None = None) -> str:
         gpus = torch.cuda.device_count()
     if wanted == "cuda" and gpus < workers:
         raise UserError(
-            f"--device cuda needs a GPU for each worker, so {workers}, but {holder} {gpus}. "
-            "Use --device cpu, or fewer workers."
+            f"--device cuda needs a GPU for each worker, and {holder} {gpus}, not {workers}. "
+            f"Use --device cpu{', or fewer workers' if gpus else ''}."
         )
     return "cuda" if gpus >= workers else "cpu"

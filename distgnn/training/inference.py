@@ -87,7 +87,7 @@ class Inference:
     def _stored(self, layer: int, pieces: Iterator[Piece], model: Model) -> Table:
         peers, width = self._peers, model.widths[layer + 1]
         held = peers.ours(self._needed[layer])
-        with maps.host_file(peers) as file:
+        with maps.host_file(peers, "layer") as file:
             file.seek(4 * width * group.share(len(held), peers.ranks).start)
             for piece in pieces:
                 file.write(piece.output.numpy(force=True).data)

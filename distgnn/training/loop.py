@@ -52,6 +52,8 @@ def train(store: Store, record: Run, folder: Place, interval: float, seat: Seat)
         trainer = Trainer(graph, recipe, torch.device(seat.device), memory)
         keeper = Keeper(folder, record, trainer)
         splits = [name for name in ("valid", "test") if store.manifest.splits[name]]
+        if recipe.evaluate and "valid" not in splits:
+            progress.say("No node is in the split `valid`, so the last model is kept")
         loop = _Loop(trainer, keeper, splits if recipe.evaluate else [], interval)
         keeper.begin(record, graph.classes)
         device = torch.device(seat.device).type

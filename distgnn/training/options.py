@@ -78,7 +78,7 @@ class TrainOptions(Hardware):
     fanout: tuple[int, ...] | None = option(
         None,
         "neighbours for each layer, from the seeds outward; -1 takes all "
-        "(default: 15,10,5, or all inside a cluster batch)",
+        "(default: 15,10,5,5... as far as --layers, or all inside a cluster batch)",
         min_length=1,
     )
     batch_size: int = option(1024, "seeds in a step of neighbor or labor, over all workers", ge=1)

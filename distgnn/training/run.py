@@ -106,7 +106,7 @@ def claimed(folder: Place, store: Store, recipe: Recipe, overwrite: bool) -> Ite
 def _differences(earlier: Run, run: Run) -> list[str]:
     if earlier.fingerprint != run.fingerprint:
         return [f"another store, which was at {earlier.store}"]
-    old, new = _settings(earlier.recipe), _settings(run.recipe)
+    old, new = settings(earlier.recipe), settings(run.recipe)
     return [
         f"{flag(name)} {old[name]}, not {new[name]}"
         for name in old
@@ -114,8 +114,8 @@ def _differences(earlier: Run, run: Run) -> list[str]:
     ]
 
 
-def _settings(recipe: Recipe) -> dict[str, Any]:
-    """By the names of their options."""
+def settings(recipe: Recipe) -> dict[str, Any]:
+    """By the names of their options, beside the model's `inputs` and `outputs`."""
     values = dataclasses.asdict(recipe)
     values.update(values.pop("architecture"), no_eval=not values.pop("evaluate"))
     values["model"] = values.pop("kind")

@@ -34,12 +34,15 @@ class Trainer:
             self.model.parameters(), recipe.lr, weight_decay=recipe.weight_decay, fused=True
         )
         self._synchronised: nn.Module = self.model
-        self._last_gradient = 0.0
+        self._train, self._last_gradient = self.task.examples("train"), 0.0
         if group.size() > 1:
             self._synchronised = DistributedDataParallel(self.model)
             for parameter in self.model.parameters():
                 parameter.register_post_accumulate_grad_hook(self._note_gradient)
-        self._train = self.task.examples("train")
+            # DDP lays its gradients out anew after one pass, which changes the order of their sums.
+            # With that pass spent on an empty batch, a resumed run repeats to the bit.
+            self._synchronised(*self.sampler.sample(self._train[:0], 0)).sum().backward()
+            self.meter.take()
         self._inference: dict[str, Inference] = {}
 
     def steps(self, epoch: int) -> list[Step]:
