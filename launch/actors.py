@@ -117,7 +117,8 @@ def _attempt(job: Job, placement: PlacementGroup) -> Result:
             # A host's ranks are consecutive, and in the same order each time, for its cache's sake.
             order = sorted(range(len(workers)), key=lambda number: found[number][:2])
             team, workers = [found[k] for k in order], [workers[k] for k in order]
-            meeting, nodes = ray.get(workers[0].listen.remote()), _nodes()
+            meeting = ray.get(workers[0].open_meeting.remote(team[0].node == team[-1].node))
+            nodes = _nodes()
             for rank, (worker, at) in enumerate(zip(workers, team, strict=True)):
                 cores = nodes.get(at.node, {}).get("CPU", 1)
                 results.append(worker.work.remote(job, rank, team, meeting, cores))

@@ -10,6 +10,9 @@ from distgnn import progress
 from distgnn.launch import network
 from distgnn.launch.job import Job, Lost, Result
 
+Meeting = str | tuple[str, int]
+"""A file's path, or an address and a port."""
+
 
 class Whereabouts(NamedTuple):
     """`node` tells hosts apart, since several Ray nodes may share an address."""
@@ -30,8 +33,12 @@ class Worker:
         node = ray.get_runtime_context().get_node_id()
         return Whereabouts(self._address, node, gpus[0] if gpus else None)
 
-    def listen(self) -> tuple[str, int]:
-        """Open the socket at which the ranks meet. Torch's own would listen on every interface."""
+    def open_meeting(self, one_host: bool) -> Meeting:
+        """Make the place at which the ranks find each other."""
+        if one_host:
+            # Torch's TCP client would ask DNS for the name of even a loopback address.
+            return f"/proc/{os.getpid()}/fd/{os.memfd_create('meeting')}"
+        # Torch's own socket would listen on every interface.
         listener = socket.create_server((self._address, 0), backlog=socket.SOMAXCONN)
         port = listener.getsockname()[1]
         self._listener = listener.detach()
@@ -42,7 +49,7 @@ class Worker:
         return [self._events.pop(0) for _ in range(len(self._events))]
 
     def work(
-        self, job: Job, rank: int, team: list[Whereabouts], meeting: tuple[str, int], cores: float
+        self, job: Job, rank: int, team: list[Whereabouts], meeting: Meeting, cores: float
     ) -> Result:
         """`team` is in the order of ranks, and `cores` are the CPUs of this worker's node."""
         me, device = team[rank], "cpu"
@@ -58,8 +65,12 @@ class Worker:
         if me.gpu is not None:
             torch.cuda.set_device(device)
         try:
-            store = distributed.TCPStore(
-                *meeting, len(team), is_master=rank == 0, master_listen_fd=self._listener
+            store = (
+                distributed.FileStore(meeting, len(team))
+                if isinstance(meeting, str)
+                else distributed.TCPStore(
+                    *meeting, len(team), is_master=rank == 0, master_listen_fd=self._listener
+                )
             )
             distributed.init_process_group(
                 network.backend(device), store=store, rank=rank, world_size=len(team)
