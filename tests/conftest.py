@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 from graphs import community_tables, write_dataset
 from hypothesis import Phase, settings
@@ -45,6 +46,15 @@ def store(tmp_path_factory, cache):
     folder = tmp_path_factory.mktemp("communities")
     source = write_dataset(folder / "source", *community_tables())
     distgnn.partition(source, folder / "store", shards=7, clusters=21)
+    return folder / "store"
+
+
+@pytest.fixture(scope="session")
+def bags(tmp_path_factory, cache):
+    """The same graph with 200 sparse features, in 4 shards."""
+    folder, (edges, nodes) = tmp_path_factory.mktemp("bags"), community_tables()
+    nodes["features"] = list(np.random.default_rng(0).poisson(0.03, (300, 200)).astype(float))
+    distgnn.partition(write_dataset(folder / "source", edges, nodes), folder / "store")
     return folder / "store"
 
 

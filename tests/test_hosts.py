@@ -101,6 +101,27 @@ def test_text_ids_a_hub_and_classes_that_some_hosts_lack(on_hosts, partition, tm
     assert_same_predictions(many / "out.parquet", one / "out.parquet")
 
 
+def test_wide_features_are_narrowed_by_their_owners(on_hosts, bags, tmp_path):
+    one, many = tmp_path / "one", tmp_path / "many"
+    distgnn.train(bags, one, epochs=2, **SMALL)
+    result, *_ = on_hosts(THREE, distgnn.train, bags, many, epochs=2, memory=140_000, **SMALL)
+    assert_same_run(many, one)
+    assert result["traffic"]["evaluation_bytes"] < result["traffic"]["remote_bytes"]
+
+
+def test_workers_with_no_example_keep_in_step(on_hosts, partition, tmp_path):
+    """One seed a step and two validation nodes for four workers, and no test split."""
+    edges, nodes = community_tables()
+    nodes["split"] = np.array(["train"] * 10 + ["valid"] * 2 + [None] * 288)
+    store, options = partition(edges, nodes), {"model": "gat", "batch_size": 1, "epochs": 2}
+    distgnn.train(store, tmp_path / "one", **options, **SMALL)
+    for hosts in [(0, 0, 0, 0), THREE]:
+        run = tmp_path / str(hosts)
+        result, *_ = on_hosts(hosts, distgnn.train, store, run, **options, **SMALL)
+        assert_same_run(run, tmp_path / "one")
+        assert (result["steps"], list(result["metrics"])) == (20, ["valid"])
+
+
 def test_a_host_reads_only_the_shards_that_it_owns(on_hosts, partition, tmp_path):
     store = partition(*community_tables(seed=3), shards=4)
     memory = memory_for(store, TWO, "some rows")

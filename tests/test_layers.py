@@ -22,7 +22,7 @@ KINDS = {
 
 @pytest.fixture(params=[True, False], ids=["aggregate first", "multiply first"])
 def either_order(request, monkeypatch):
-    monkeypatch.setattr(layers, "_aggregates_first", lambda *_: request.param)
+    monkeypatch.setattr(layers.Convolution, "_aggregates_first", lambda *_: request.param)
 
 
 def random_adjacency(symmetric):

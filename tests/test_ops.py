@@ -13,6 +13,7 @@ from scipy import stats
 from distgnn.ops import functional, hashing, reference, threads
 from distgnn.ops.block import Activation
 from distgnn.ops.cpu import buffers, dense, sampling
+from distgnn.ops.sparse import SparseRows
 
 seeds = st.integers(0, 10_000)
 widths = st.sampled_from([1, 3, 8, 31, 32, 47, 100, 300])
@@ -89,6 +90,18 @@ def test_linear_and_activate(rate, block, width, groups):
     assert_equals_reference(
         lambda ops, x, b: ops.activate(x, b, activation), (rows, width), (width,)
     )
+
+
+@given(seed=seeds, rows=st.sampled_from([40, 0, 1]), width=widths)
+def test_linear_on_sparse_rows(seed, rows, width):
+    rng = np.random.default_rng(seed)
+    x = torch.tensor(rng.normal(size=(50, 60)) * (rng.random((50, 60)) < rng.random((50, 1)) ** 4))
+    indptr = torch.tensor([0, *(x != 0).sum(1).cumsum(0)])
+    table = SparseRows(indptr, x.nonzero()[:, 1].int(), x[x != 0].float(), 60)
+    chosen = torch.tensor(rng.permutation(50)[:rows])
+    given = {functional: table.index_select(0, chosen), reference: x[chosen]}
+    assert_equals_reference(lambda ops, w: ops.linear(given[ops], w, None, None), (1, 60, width))
+    assert given[functional].dense().equal(x[chosen].float())
 
 
 @given(rows=st.integers(0, 30), width=st.sampled_from([1, 8, 47, 300]))

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from distgnn.nn.architecture import Architecture
 from distgnn.ops import functional as ops
 from distgnn.ops.cpu.sampling import neighbours
+from distgnn.ops.sparse import SparseRows
 from distgnn.sampling import schedule
 from distgnn.sampling.sampler import Sampler
 from distgnn.store import table
@@ -68,6 +69,22 @@ def test_layer_wise_inference_is_exact(store, monkeypatch, kind, bounded, layers
     expected = model([whole_block(dense_adjacency(store))] * layers, graph.features.own)
     for nodes in (torch.arange(300), torch.tensor([7, 150, 299])):
         torch.testing.assert_close(inferred(graph, model, nodes.int()), expected[nodes])
+
+
+@pytest.mark.parametrize("residual", [False, True])
+@pytest.mark.parametrize("hidden", [16, 200])
+@pytest.mark.parametrize("kind", KINDS)
+def test_sparse_features_give_the_output_of_dense_ones(bags, kind, hidden, residual):
+    graph, everyone = open_graph(bags), torch.arange(300).int()
+    shape = Architecture(kind, 200, 3, 2, hidden, heads=2, residual=residual, layer_norm=True)
+    model, batch = (
+        new_model(shape, 0).eval(),
+        Sampler(graph, [None] * 2).sample(everyone[5::7].clone(), 0),
+    )
+    expected = model([whole_block(dense_adjacency(bags))] * 2, graph.features.own)
+    assert isinstance(batch.x, SparseRows)
+    torch.testing.assert_close(model(*batch), expected[5::7])
+    torch.testing.assert_close(inferred(graph, model, everyone), expected)
 
 
 def test_inference_never_copies_the_rows_of_a_hub(partition, monkeypatch):

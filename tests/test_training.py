@@ -106,8 +106,10 @@ def test_the_seed_decides_the_model_and_the_threads_do_not(store, tmp_path, monk
 
 def test_the_best_model_is_kept_and_patience_stops_the_run(store, run, monkeypatch):
     def steps(self, epoch):
-        self.optimiser.param_groups[0]["maximize"] = epoch > 2
-        self.optimiser.state.clear()
+        self.optimiser.lr = -0.02 if epoch > 2 else 0.02
+        for moments in self.optimiser.state:
+            for value in moments.values():
+                value.zero_()
         return usual(self, epoch)
 
     usual = Trainer.steps
@@ -127,7 +129,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_a_good_model(
     store, run, monkeypatch, no_eval
 ):
     def steps(self, epoch):
-        self.optimiser.param_groups[0]["lr"] = 1e37 if epoch == 4 else 0.02
+        self.optimiser.lr = 1e37 if epoch == 4 else 0.02
         return usual(self, epoch)
 
     usual = Trainer.steps

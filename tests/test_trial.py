@@ -96,8 +96,8 @@ def test_hosts_that_hold_under_half_the_graph_equal_one_worker(cluster, large, t
     assert found["loss"] == pytest.approx(expected["loss"], rel=1e-4)
     assert_same_predictions(tmp_path / "many.parquet", tmp_path / "one.parquet", close=2e-3)
     assert [host["host"] for host in found["by_host"]] == ["host0", "host1", "host2"]
-    # The slack is for the last page of each file.
-    assert memory / 2 < peaks[:, 0].min() <= peaks.maximum(later)[:, 0].max() <= memory + 2**16
+    # The slack is for the users' ids, which are mapped too.
+    assert memory / 2 < peaks[:, 0].min() <= peaks.maximum(later)[:, 0].max() <= 1.03 * memory
 
 
 def test_twenty_kills_end_in_the_weights_of_an_unbroken_run(cluster, store, tmp_path):

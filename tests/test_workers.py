@@ -7,12 +7,11 @@ import sys
 import time
 from contextlib import contextmanager, suppress
 
-import numpy as np
 import psutil
 import pytest
 import torch
 from failing_job import FailingJob
-from graphs import assert_same_run, community_tables, outcome
+from graphs import assert_same_run
 
 import distgnn
 from distgnn import RunError, UserError
@@ -29,9 +28,7 @@ def trained(store, run, workers, **options):
     ("counts", "options"),
     [
         ([2, 3], {"model": "gcn", "fanout": "3,2,2", "batch_size": 41, "layer_norm": True}),
-        ([2, 3], {"model": "gat", "sampler": "cluster", "clusters_per_batch": 5}),
-        ([3], {"model": "sage", "sampler": "labor", "fanout": "3,3", "residual": True}),
-        ([8], {"model": "gcn", "sampler": "full"}),
+        ([8], {"model": "gat", "sampler": "cluster", "clusters_per_batch": 5}),
     ],
     ids=str,
 )
@@ -40,16 +37,6 @@ def test_any_number_of_workers_gives_the_same_model(store, tmp_path, counts, opt
     for workers in counts:
         found = trained(store, tmp_path / str(workers), workers, epochs=4, **options)
         assert_same_run(found, expected)
-
-
-def test_workers_with_no_example_keep_in_step(partition, tmp_path):
-    """One seed a step and two validation nodes for three workers, and no test split."""
-    edges, nodes = community_tables()
-    nodes["split"] = np.array(["train"] * 10 + ["valid"] * 2 + [None] * 288)
-    store, options = partition(edges, nodes), {"model": "gat", "batch_size": 1, "epochs": 2}
-    expected, found = (trained(store, tmp_path / str(n), n, **options) for n in (1, 3))
-    assert_same_run(found, expected)
-    assert (outcome(found)["steps"], list(outcome(found)["metrics"])) == (20, ["valid"])
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from distgnn.ops import functional as ops
 from distgnn.ops.block import Activation, Block
+from distgnn.ops.sparse import Input
 
 MULTIPLY_ADDS_PER_READ = 10
 """What a matrix product gets done in the time that aggregation takes over one float."""
@@ -22,13 +23,53 @@ def glorot(inputs: int, outputs: int, *shape: int) -> nn.Parameter:
     return nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
 
 
-def _aggregates_first(block: Block, weight: Tensor, reads_before: int, reads_after: int) -> bool:
-    """`reads` are the floats that an edge costs, before the product and after it."""
-    saved = (block.num_src - block.num_dst) * weight.numel() / MULTIPLY_ADDS_PER_READ
-    return (block.num_edges + block.num_dst) * (reads_before - reads_after) <= saved
+class Convolution(nn.Module):
+    """From [sources, inputs] to [destinations, outputs].
+
+    Args:
+        reads: the floats that an edge costs, before the product and after it.
+        projected: the width of `project`'s result.
+    """
+
+    weight: nn.Parameter
+
+    def __init__(self, outputs: int, reads: tuple[int, int], projected: int) -> None:
+        super().__init__()
+        self.bias = nn.Parameter(torch.zeros(outputs))
+        self.reads, self.projected = reads, projected
+
+    def forward(self, block: Block, x: Input, activation: Activation | None = None) -> Tensor:
+        if isinstance(x, Tensor) and self._aggregates_first(block):
+            summed, weight = self.aggregate_first(block, x)
+            return ops.linear(summed, weight, self.bias, activation, last_use=True)
+        return self.combine(block, self.project(x), activation)
+
+    def _aggregates_first(self, block: Block) -> bool:
+        saved = (block.num_src - block.num_dst) * self.weight.numel() / MULTIPLY_ADDS_PER_READ
+        return (block.num_edges + block.num_dst) * (self.reads[0] - self.reads[1]) <= saved
+
+    @property
+    def narrows(self) -> bool:
+        """Whether `project` makes rows no wider, and cheaper to aggregate."""
+        return self.projected <= self.weight.shape[1] and self.reads[1] < self.reads[0]
+
+    def project(self, x: Input) -> Tensor:
+        """The part of the layer that needs no neighbours."""
+        return ops.linear(x, self.weight.transpose(0, 1).flatten(1)[None])
+
+    def combine(self, block: Block, z: Tensor, activation: Activation | None = None) -> Tensor:
+        """The rest of the layer."""
+        return ops.activate(self.aggregate_last(block, z), self.bias, activation)
+
+    def aggregate_first(self, block: Block, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The destinations' rows, and the weights to multiply them by."""
+        raise NotImplementedError
+
+    def aggregate_last(self, block: Block, z: Tensor) -> Tensor:
+        raise NotImplementedError
 
 
-class GCNLayer(nn.Module):
+class GCNLayer(Convolution):
     """Kipf and Welling 2017: `out_i = b + sum_j x_j W / sqrt((d_i + 1) (d_j + 1))`.
 
     `j` runs over `i` and its neighbours, and `d` is the stored degree. `weight` is
@@ -36,40 +77,34 @@ class GCNLayer(nn.Module):
     """
 
     def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__()
+        super().__init__(outputs, (inputs, outputs), outputs)
         self.weight = glorot(inputs, outputs, 1, inputs, outputs)
-        self.bias = nn.Parameter(torch.zeros(outputs))
 
-    def forward(self, block: Block, x: Tensor, activation: Activation | None = None) -> Tensor:
-        """From [sources, inputs] to [destinations, outputs], as in the other layers."""
-        if _aggregates_first(block, self.weight, *self.weight.shape[1:]):
-            summed = ops.aggregate(block, x, "gcn", "add")
-            return ops.linear(summed, self.weight, self.bias, activation, last_use=True)
-        summed = ops.aggregate(block, ops.linear(x, self.weight), "gcn", "add")
-        return ops.activate(summed, self.bias, activation)
+    def aggregate_first(self, block: Block, x: Tensor) -> tuple[Tensor, Tensor]:
+        return ops.aggregate(block, x, "gcn", "add"), self.weight
+
+    def aggregate_last(self, block: Block, z: Tensor) -> Tensor:
+        return ops.aggregate(block, z, "gcn", "add")
 
 
-class SAGELayer(nn.Module):
+class SAGELayer(Convolution):
     """Hamilton et al. 2017, with the mean: `out_i = b + x_i W_0 + mean_j(x_j) W_1`.
 
     `weight` is [2, inputs, outputs].
     """
 
     def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__()
+        super().__init__(outputs, (inputs, outputs), 2 * outputs)
         self.weight = glorot(2 * inputs, outputs, 2, inputs, outputs)
-        self.bias = nn.Parameter(torch.zeros(outputs))
 
-    def forward(self, block: Block, x: Tensor, activation: Activation | None = None) -> Tensor:
-        if _aggregates_first(block, self.weight, *self.weight.shape[1:]):
-            both = ops.aggregate(block, x, "mean", "concat")
-            weight = self.weight.flatten(0, 1)[None]
-            return ops.linear(both, weight, self.bias, activation, last_use=True)
-        both = ops.linear(x, self.weight.transpose(0, 1).flatten(1)[None])
-        return ops.activate(ops.aggregate(block, both, "mean", "split"), self.bias, activation)
+    def aggregate_first(self, block: Block, x: Tensor) -> tuple[Tensor, Tensor]:
+        return ops.aggregate(block, x, "mean", "concat"), self.weight.flatten(0, 1)[None]
+
+    def aggregate_last(self, block: Block, z: Tensor) -> Tensor:
+        return ops.aggregate(block, z, "mean", "split")
 
 
-class GATLayer(nn.Module):
+class GATLayer(Convolution):
     """Veličković et al. 2018. For each head, with `z = x W`: `out_i = b + sum_j alpha_ij z_j`.
 
     `alpha_i` is the softmax of `leaky_relu(a_src . z_j + a_dst . z_i)` over `i` and its neighbours.
@@ -78,23 +113,19 @@ class GATLayer(nn.Module):
     """
 
     def __init__(self, inputs: int, outputs: int, heads: int, average: bool = False) -> None:
-        super().__init__()
-        width, self.average = outputs if average else outputs // heads, average
+        width = outputs if average else outputs // heads
+        super().__init__(outputs, (heads * inputs, heads * width), heads * width)
+        self.average = average
         self.weight = glorot(inputs, heads * width, heads, inputs, width)
         self.a_src = glorot(heads, width, heads, width)
         self.a_dst = glorot(heads, width, heads, width)
-        self.bias = nn.Parameter(torch.zeros(outputs))
 
-    def forward(self, block: Block, x: Tensor, activation: Activation | None = None) -> Tensor:
-        heads, inputs, width = self.weight.shape
-        if _aggregates_first(block, self.weight, heads * inputs, heads * width):
-            # With the weights folded into the attention vectors, scores come from `x` itself.
-            a_src, a_dst = ((self.weight * a[:, None]).sum(2) for a in (self.a_src, self.a_dst))
-            weight = self.weight.flatten(0, 1)[None] / heads if self.average else self.weight
-            averaged = ops.attend(block, x, a_src, a_dst)
-            return ops.linear(averaged, weight, self.bias, activation, last_use=True)
-        z = ops.linear(x, self.weight.transpose(0, 1).flatten(1)[None])
+    def aggregate_first(self, block: Block, x: Tensor) -> tuple[Tensor, Tensor]:
+        # With the weights folded into the attention vectors, scores come from `x` itself.
+        a_src, a_dst = ((self.weight * a[:, None]).sum(2) for a in (self.a_src, self.a_dst))
+        weight = self.weight.flatten(0, 1)[None] / len(a_src) if self.average else self.weight
+        return ops.attend(block, x, a_src, a_dst), weight
+
+    def aggregate_last(self, block: Block, z: Tensor) -> Tensor:
         out = ops.attend(block, z, self.a_src, self.a_dst)
-        if self.average:
-            out = out.unflatten(1, (heads, width)).mean(1)
-        return ops.activate(out, self.bias, activation)
+        return out.unflatten(1, self.a_src.shape).mean(1) if self.average else out

@@ -1,18 +1,20 @@
 """A stack of layers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
 from distgnn.nn.architecture import Architecture
-from distgnn.nn.layers import GATLayer, GCNLayer, SAGELayer, glorot
+from distgnn.nn.layers import Convolution, GATLayer, GCNLayer, SAGELayer, glorot
 from distgnn.ops import functional as ops
 from distgnn.ops.block import Activation, Block
+from distgnn.ops.sparse import Input, SparseRows
 
 
-def _convolution(shape: Architecture, inputs: int, outputs: int, last: bool) -> nn.Module:
+def _convolution(shape: Architecture, inputs: int, outputs: int, last: bool) -> Convolution:
     if shape.kind == "gat":
         return GATLayer(inputs, outputs, shape.heads, average=last)
     return {"gcn": GCNLayer, "sage": SAGELayer}[shape.kind](inputs, outputs)
@@ -33,17 +35,39 @@ class Hidden(nn.Module):
         self.gain = nn.Parameter(torch.ones(outputs)) if shape.layer_norm else None
         self.shift = nn.Parameter(torch.zeros(outputs)) if shape.layer_norm else None
 
-    def forward(self, block: Block, x: Tensor) -> Tensor:
-        activation = Activation(block.dst_ids, block.key, self.shape.dropout * self.training)
-        if not self.shape.residual and self.gain is None:
-            return self.convolution(block, x, activation)
-        out = self.convolution(block, x)
-        if self.shape.residual:
-            own = x.index_select(0, block.dst_rows)
-            out = out + (own if self.link is None else ops.linear(own, self.link))
+    def forward(self, block: Block, x: Input) -> Tensor:
+        if not self.shape.residual:
+            return self._finish(block, partial(self.convolution, block, x))
+        own = x.index_select(0, block.dst_rows)
+        if self.link is not None:
+            linked = ops.linear(own, self.link)
+        else:
+            linked = own.dense() if isinstance(own, SparseRows) else own
+        return self._activate(block, self.convolution(block, x) + linked)
+
+    @property
+    def narrows(self) -> bool:
+        """As for a `Convolution`, like `project` and `combine`. A link needs the input itself."""
+        return self.convolution.narrows and not self.shape.residual
+
+    def project(self, x: Input) -> Tensor:
+        return self.convolution.project(x)
+
+    def combine(self, block: Block, z: Tensor) -> Tensor:
+        return self._finish(block, partial(self.convolution.combine, block, z))
+
+    def _finish(self, block: Block, convolve: Callable[[Activation | None], Tensor]) -> Tensor:
+        if self.gain is None:
+            return convolve(self._activation(block))
+        return self._activate(block, convolve(None))
+
+    def _activate(self, block: Block, out: Tensor) -> Tensor:
         if self.gain is not None:
             out = ops.layer_norm(out, self.gain)
-        return ops.activate(out, self.shift, activation)
+        return ops.activate(out, self.shift, self._activation(block))
+
+    def _activation(self, block: Block) -> Activation:
+        return Activation(block.dst_ids, block.key, self.shape.dropout * self.training)
 
 
 class Model(nn.Module):
@@ -56,7 +80,7 @@ class Model(nn.Module):
         self.layers = nn.ModuleList(Hidden(shape, *widths) for widths in hidden)
         self.layers.append(_convolution(shape, *last, last=True))
 
-    def forward(self, blocks: Sequence[Block], x: Tensor) -> Tensor:
+    def forward(self, blocks: Sequence[Block], x: Input) -> Tensor:
         for layer, block in zip(self.layers, blocks, strict=True):
-            x = layer(block, x)
-        return x
+            x = out = layer(block, x)
+        return out

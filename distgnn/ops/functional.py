@@ -13,7 +13,8 @@ from torch.autograd.graph import increment_version
 
 from distgnn.ops import reference
 from distgnn.ops.block import Activation, Block, Layout, Norm
-from distgnn.ops.cpu import aggregation, attention, buffers, dense, normalisation
+from distgnn.ops.cpu import aggregation, attention, buffers, dense, normalisation, sparse
+from distgnn.ops.sparse import Input, SparseRows
 
 
 def has_kernels(x: Tensor) -> bool:
@@ -41,13 +42,16 @@ def attend(block: Block, x: Tensor, a_src: Tensor, a_dst: Tensor) -> Tensor:
 
 
 def linear(
-    x: Tensor,
+    x: Input,
     weight: Tensor,
     bias: Tensor | None = None,
     activation: Activation | None = None,
     last_use: bool = False,
 ) -> Tensor:
     """`last_use` says that nothing else needs `x`, so that its gradient may take its memory."""
+    if isinstance(x, SparseRows):
+        out = _SparseProduct.apply(x, weight.squeeze(0).contiguous())
+        return out if bias is None and activation is None else activate(out, bias, activation)
     if not has_kernels(x):
         return reference.linear(x, weight, bias, activation)
     return _Dense.apply(x.contiguous(), weight.contiguous(), bias, activation, last_use)
@@ -124,6 +128,20 @@ class _Dense(Function):
             d_x = buffers.empty(*x.shape)
         d_weight, d_bias = dense.backward(grad, x, weight, out, ctx.rate, d_x)
         return d_x, d_weight, d_bias if of_bias else None, None, None
+
+
+class _SparseProduct(Function):
+    @staticmethod
+    def forward(ctx: Any, x: SparseRows, matrix: Tensor) -> Tensor:
+        if matrix.shape[:-1] != (x.width,):
+            raise ValueError(f"Rows of width {x.width} do not fit weights of shape {matrix.shape}.")
+        ctx.x = x
+        return sparse.forward(x, matrix)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        return None, sparse.backward(ctx.x, grad.contiguous())
 
 
 class _LayerNorm(Function):

@@ -1,4 +1,4 @@
-"""Cutting work into pieces of bounded size."""
+"""Ranges of rows."""
 
 from itertools import pairwise
 
@@ -11,3 +11,9 @@ def ranges(loads: NDArray[np.integer], limit: int) -> list[tuple[int, int]]:
     ends = np.cumsum(loads, dtype=np.int64)
     cuts = np.searchsorted(ends, np.arange(limit, loads.sum(), limit)) + 1
     return list(pairwise(np.unique([0, *cuts, len(loads)]).tolist()))
+
+
+def spans(starts: NDArray[np.int64], chosen: NDArray[np.integer]) -> NDArray[np.int64]:
+    """Every number in the `chosen` ones of the ranges between `starts`."""
+    lengths = starts[chosen + 1] - starts[chosen]
+    return np.arange(lengths.sum()) + (starts[chosen + 1] - lengths.cumsum()).repeat(lengths)

@@ -11,6 +11,7 @@ from distgnn import group
 from distgnn.ops.block import Block
 from distgnn.ops.cpu.sampling import Numbering
 from distgnn.ops.hashing import Purpose, key
+from distgnn.ops.sparse import Input
 from distgnn.store.graph import Graph
 
 
@@ -18,7 +19,7 @@ class Batch(NamedTuple):
     """A model's arguments. `blocks` run from the input layer to the seeds."""
 
     blocks: list[Block]
-    x: Tensor
+    x: Input
 
 
 def block_of(graph: Graph, nodes: Tensor, edges: tuple[Tensor, Tensor]) -> Block:
@@ -71,7 +72,8 @@ class Sampler:
 
     def _expand(self, nodes: Tensor, step: int, inside: Tensor | None) -> Batch:
         graph, features = self._graph, self._graph.features
-        in_place = self._device.type == "cpu" and features.peers is None
+        sparse = graph.sparse if self._device.type == "cpu" else None
+        in_place = self._device.type == "cpu" and features.peers is None and sparse is None
         blocks: list[Block] = []
         for hop, fanout in enumerate(self._fanouts, 1):
             draws = key(self._seed, Purpose.NEIGHBOURS, step, hop), self._shared
@@ -80,4 +82,6 @@ class Sampler:
             if not in_place or hop < len(self._fanouts):
                 block, nodes = compact(block, self._numbering)
             blocks.insert(0, block.to(self._device))
+        if sparse is not None:
+            return Batch(blocks, sparse.index_select(0, nodes))
         return Batch(blocks, features.own if in_place else features.gather(nodes).to(self._device))

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from distgnn import group
 from distgnn.ops.hashing import Purpose, draw, key
+from distgnn.ops.ranges import spans
 from distgnn.store.graph import Graph
 
 Indices = NDArray[np.int64]
@@ -33,12 +34,6 @@ def _deal(count: int, size: int, seed: int, epoch: int) -> list[Indices]:
     return [np.sort(chosen) for chosen in np.split(order, cuts)]
 
 
-def _spans(starts: Indices, chosen: Indices) -> Indices:
-    """Every number in the `chosen` ones of the ranges between `starts`."""
-    lengths = starts[chosen + 1] - starts[chosen]
-    return np.arange(lengths.sum()) + (starts[chosen + 1] - lengths.cumsum()).repeat(lengths)
-
-
 def by_nodes(train: Tensor, size: int, seed: int, epoch: int) -> list[Step]:
     return [Step(train[chosen]) for chosen in _deal(len(train), size, seed, epoch)]
 
@@ -47,7 +42,7 @@ def by_clusters(graph: Graph, train: Tensor, size: int, seed: int, epoch: int) -
     """The training nodes of `size` clusters a step. Groups that have none are left out."""
     starts = np.searchsorted(train.numpy(), graph.cluster_starts.numpy())
     groups = _deal(len(starts) - 1, size, seed, epoch)
-    steps = (Step(train[_spans(starts, chosen)], chosen) for chosen in groups)
+    steps = (Step(train[spans(starts, chosen)], chosen) for chosen in groups)
     return [step for step in steps if len(step.seeds)]
 
 
@@ -58,7 +53,7 @@ def with_masks(graph: Graph, steps: list[Step]) -> Iterator[tuple[Step, Tensor |
         if step.clusters is None:
             yield step, None
         else:
-            nodes = _spans(graph.cluster_starts.numpy(), step.clusters)
+            nodes = spans(graph.cluster_starts.numpy(), step.clusters)
             mask[nodes] = True
             yield step, torch.from_numpy(mask)
             mask[nodes] = False
@@ -75,7 +70,7 @@ def edge_shares(graph: Graph, steps: list[Step]) -> dict[str, float]:
     total = kept = reinserted = 0.0
     for step, inside in with_masks(graph, steps):
         assert step.clusters is not None
-        nodes = graph.peers.mine(torch.from_numpy(_spans(starts, step.clusters)).int())
+        nodes = graph.peers.mine(torch.from_numpy(spans(starts, step.clusters)).int())
         indptr, sources = graph.held_neighbours(nodes, inside=inside)
         own = cluster[nodes.numpy()].repeat(np.diff(indptr.numpy()))
         total += int(graph.degree[nodes].sum())

@@ -16,7 +16,18 @@ _CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def default() -> int:
-    return int(DEFAULT_SHARE * min(psutil.virtual_memory().total, *_limits(), 2**63))
+    return int(DEFAULT_SHARE * limit())
+
+
+def limit() -> int:
+    """This host's memory, or its container's."""
+    return min([psutil.virtual_memory().total, *_limits()])
+
+
+def peak() -> int:
+    """The most that this process has had in memory. `getrusage` would count its parent's too."""
+    fields = Path("/proc/self/status").read_bytes().split()
+    return 1024 * int(fields[fields.index(b"VmHWM:") + 1])
 
 
 def _limits() -> list[int]:

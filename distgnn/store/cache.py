@@ -21,7 +21,7 @@ from distgnn.objects import locate
 from distgnn.store.format import SPLITS, Shard, Store, open_store
 from distgnn.store.maps import WRITE_SIZE, Map, extend
 
-LAYOUT = 2
+LAYOUT = 3
 """Part of an entry's name. Raise it when what is decoded changes."""
 ARRAYS = {
     "indptr": np.int64,
@@ -31,7 +31,13 @@ ARRAYS = {
     "features": np.float32,
     "labels": np.int32,
     "split": np.int8,
+    "sparse_indptr": np.int64,
+    "sparse_columns": np.int32,
+    "sparse_values": np.float32,
 }
+"""The last three are the features again, as `SparseRows`, or are empty if that would not pay."""
+SPARSE = 0.1
+"""The largest share of nonzero features at which it does."""
 UNUSED = 30 * 24 * 3600
 """Seconds after which an entry that no job has opened is dropped."""
 _ORIGIN, _IDS, _CLASSES = "origin", "ids.arrow", "classes.arrow"
@@ -139,6 +145,8 @@ def _decode(store: Store, nodes: range, folder: Path) -> None:
         advance = stack.enter_context(progress.bar("Decoding the store", 2 * len(nodes)))
         write = _writer(folder, stack)
         write("indptr", [0])
+        write("sparse_indptr", [0])
+        entries = 0 if manifest.scaling.bag else -1
         for shard, rows in _overlap(store, nodes):
             with store.verified(shard.nodes) as path:
                 for table in _pieces(path, wanted, rows):
@@ -152,7 +160,9 @@ def _decode(store: Store, nodes: range, folder: Path) -> None:
                     labels += table["label"].chunks if manifest.classes else []
                     if manifest.features:
                         values = pc.list_flatten(table["features"]).to_numpy()
-                        write("features", manifest.scaling.apply(values.reshape(len(table), -1)))
+                        scaled = manifest.scaling.apply(values.reshape(len(table), -1))
+                        write("features", scaled)
+                        entries = _write_sparse(write, scaled, entries) if entries >= 0 else -1
                     advance(len(table))
                 degree = pq.read_table(path, columns=["degree"])["degree"].to_numpy()
             with store.verified(shard.edges) as path:
@@ -163,10 +173,26 @@ def _decode(store: Store, nodes: range, folder: Path) -> None:
         classes = distinct(labels)
         if labels:
             write("labels", pc.index_in(pa.chunked_array(labels), classes).fill_null(-1))
+    if not 0 <= entries <= SPARSE * len(nodes) * manifest.features:
+        for name in ARRAYS:
+            if name.startswith("sparse"):
+                (folder / name).write_bytes(b"")
     _save_column(folder / _IDS, ids)
     _save_column(folder / _CLASSES, [classes])
     del ids, labels
     pa.default_memory_pool().release_unused()
+
+
+def _write_sparse(write: Callable[[str, Any], None], rows: np.ndarray, entries: int) -> int:
+    """Returns the entries so far, or -1 if these `rows` show that the table is not sparse."""
+    filled = np.flatnonzero(rows.ravel() != 0)
+    if len(filled) > 2 * SPARSE * rows.size:
+        return -1
+    width = rows.shape[1]
+    write("sparse_indptr", entries + np.searchsorted(filled, width * np.arange(1, len(rows) + 1)))
+    write("sparse_columns", filled % width)
+    write("sparse_values", rows.ravel()[filled])
+    return entries + len(filled)
 
 
 def _writer(folder: Path, stack: ExitStack) -> Callable[[str, Any], None]:

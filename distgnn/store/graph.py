@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from distgnn.ops.cpu.sampling import neighbours
+from distgnn.ops.sparse import SparseRows
 from distgnn.store import cache
 from distgnn.store.format import SPLITS, Store
 from distgnn.store.maps import Map
@@ -36,6 +37,7 @@ class Graph:
         classes: the user's labels, sorted.
         ids: the user's ids of the nodes that this host owns.
         complete: whether every host holds every edge.
+        sparse: the features again, if they are mostly zeros and this host holds them all.
     """
 
     indptr: Tensor
@@ -51,6 +53,7 @@ class Graph:
     peers: Peers
     complete: bool
     _maps: list[Map]
+    sparse: SparseRows | None = None
 
     @classmethod
     def open(cls, store: Store, peers: Peers | None = None) -> Self:
@@ -60,7 +63,15 @@ class Graph:
         arrays, ids, classes = cache.decoded(store, range(manifest.nodes))
         ids = ids[peers.owned.start : peers.owned.stop]
         features = Table(manifest.features, [arrays.pop("features")])
-        return cls.of(store, arrays, features=features, classes=classes, ids=ids, peers=peers)
+        indptr, *entries = (
+            arrays.pop(f"sparse_{n}").values for n in ("indptr", "columns", "values")
+        )
+        sparse = (
+            SparseRows(indptr, entries[0], entries[1], manifest.features) if len(indptr) else None
+        )
+        return cls.of(
+            store, arrays, features=features, sparse=sparse, classes=classes, ids=ids, peers=peers
+        )
 
     @classmethod
     def of(cls, store: Store, arrays: dict[str, Map], complete: bool = True, **rest: Any) -> Self:

@@ -114,7 +114,7 @@ class Keeper:
 
     def _tensors(self) -> Tensors:
         parts = {"weights": self._trainer.model.state_dict(), "kept": self.kept}
-        for number, moments in self._trainer.optimiser.state_dict()["state"].items():
+        for number, moments in enumerate(self._trainer.optimiser.state):
             parts[f"adam{number}"] = moments
         tensors = {
             f"{part}/{name}": value.cpu()
@@ -130,9 +130,10 @@ class Keeper:
             part, name = path.split("/", 1)
             parts.setdefault(part, {})[name] = value
         self._trainer.model.load_state_dict(parts.pop("weights"))
-        self.kept, optimiser = parts.pop("kept", {}), self._trainer.optimiser
-        moments = {int(part.removeprefix("adam")): values for part, values in parts.items()}
-        optimiser.load_state_dict({**optimiser.state_dict(), "state": moments})
+        self.kept = parts.pop("kept", {})
+        for number, moments in enumerate(self._trainer.optimiser.state):
+            for name, value in moments.items():
+                value.copy_(parts[f"adam{number}"][name])
 
     def _newest(self, record: Run) -> Tensors:
         """The newest checkpoint that is whole, or nothing if the run starts from the beginning."""

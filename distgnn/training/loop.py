@@ -16,6 +16,7 @@ from distgnn.errors import RunError, UserError
 from distgnn.meter import TIMES, TRAFFIC
 from distgnn.objects import Place
 from distgnn.sampling import chances, schedule
+from distgnn.store import budget
 from distgnn.store.format import Store
 from distgnn.store.graph import Graph
 from distgnn.store.placement import Chances, place
@@ -58,6 +59,7 @@ def train(store: Store, record: Run, folder: Place, interval: float, seat: Seat)
         keeper.begin(record, graph.classes)
         device = torch.device(seat.device).type
         result = {**loop.run(), "workers": group.size(), "device": device, "by_host": plan}
+        result["peak_bytes"] = max(group.from_all(budget.peak()))
         if group.rank() == 0:
             dataclasses.replace(record, result=result).write(folder)
         return result

@@ -32,19 +32,20 @@ def predict(store: Store, folder: Place, out: Place, embed: bool, seat: Seat) ->
     model.to(seat.device)
     labels = pq.read_table(pa.BufferReader((folder / CLASSES).read_bytes()))["label"]
     with cores.computing(seat.threads):
-        graph, memory, _ = place(store, seat.host, seat.memory, chances.in_inference)
+        graph, memory, plan = place(store, seat.host, seat.memory, chances.in_inference)
         everyone = torch.arange(graph.num_nodes, dtype=torch.int32)
-        inference = Inference(graph, everyone, architecture.layers, memory)
+        spare = memory - plan[graph.peers.host]["bytes"]
+        inference = Inference(graph, everyone, architecture.layers, memory, spare)
 
         def tables() -> Iterator[pa.Table]:
-            for piece in inference.run(model, "Predicting"):
+            for piece in inference.run(model, "Predicting", embed):
                 first = int(piece.nodes[0]) - graph.peers.owned.start
                 columns = {
                     "id": graph.ids.slice(first, len(piece.nodes)),
                     **NodeClassification.predictions(piece.output, labels.combine_chunks()),
                 }
-                if embed:
-                    rows = piece.embeddings().numpy(force=True)
+                if piece.embeddings is not None:
+                    rows = piece.embeddings.numpy(force=True)
                     columns["embedding"] = pa.FixedSizeListArray.from_arrays(
                         rows.ravel(), rows.shape[1]
                     )

@@ -15,6 +15,7 @@ from distgnn.sampling.sampler import Batch, Sampler
 from distgnn.sampling.schedule import Step
 from distgnn.store.graph import Graph
 from distgnn.tasks.node import NodeClassification
+from distgnn.training.adam import Adam
 from distgnn.training.inference import Inference
 from distgnn.training.options import Recipe
 from distgnn.training.weights import new_model
@@ -30,9 +31,7 @@ class Trainer:
         self.meter, self._memory = graph.peers.meter, memory
         self.model = new_model(recipe.architecture, recipe.seed).to(device)
         self.sampler = Sampler(graph, recipe.fanout, recipe.sampler == "labor", recipe.seed, device)
-        self.optimiser = torch.optim.Adam(
-            self.model.parameters(), recipe.lr, weight_decay=recipe.weight_decay, fused=True
-        )
+        self.optimiser = Adam(self.model.parameters(), recipe.lr, recipe.weight_decay)
         self._synchronised: nn.Module = self.model
         self._train, self._last_gradient = self.task.examples("train"), 0.0
         if group.size() > 1:

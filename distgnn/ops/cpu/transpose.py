@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from distgnn.ops.block import Block
 from distgnn.ops.jit import Ints, Longs, kernel
@@ -23,28 +24,31 @@ class Transposed(NamedTuple):
 def transposed(block: Block, with_edges: bool = False) -> Transposed:
     name = f"transposed {with_edges}"
     if name not in block.derived:
-        result = Transposed(
-            np.zeros(block.num_src + 1, np.int64),
-            np.empty(block.num_edges, np.int32),
-            np.empty(block.num_edges if with_edges else 0, np.int64),
-            np.full(block.num_src, -1, np.int32),
-        )
-        _transpose(block.indptr, block.indices, block.dst_rows, *result)
-        block.derived[name] = result
+        own = np.full(block.num_src, -1, np.int32)
+        own[block.dst_rows.numpy()] = np.arange(block.num_dst, dtype=np.int32)
+        by_source = transpose(block.indptr, block.indices, block.num_src, with_edges)
+        block.derived[name] = Transposed(*by_source, own)
     return block.derived[name]
 
 
+def transpose(
+    indptr: Tensor, indices: Tensor, columns: int, with_edges: bool
+) -> tuple[Longs, Ints, Longs]:
+    """The first three fields of `Transposed`."""
+    starts, dst = np.zeros(columns + 1, np.int64), np.empty(len(indices), np.int32)
+    edges = np.empty(len(indices) if with_edges else 0, np.int64)
+    _transpose(indptr, indices, starts, dst, edges)
+    return starts, dst, edges
+
+
 @kernel
-def _transpose(
-    indptr: Longs, indices: Ints, dst_rows: Ints, starts: Longs, dst: Ints, edges: Longs, own: Ints
-) -> None:
+def _transpose(indptr: Longs, indices: Ints, starts: Longs, dst: Ints, edges: Longs) -> None:
     for j in indices:
         starts[j] += 1
-    for j in range(len(own)):
+    for j in range(len(starts) - 1):
         starts[j + 1] += starts[j]
     # Filling each row from its end leaves `starts` at the beginnings.
-    for i in range(len(dst_rows) - 1, -1, -1):
-        own[dst_rows[i]] = i
+    for i in range(len(indptr) - 2, -1, -1):
         for edge in range(indptr[i], indptr[i + 1]):
             j = indices[edge]
             starts[j] -= 1
