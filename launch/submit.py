@@ -108,6 +108,8 @@ def prepare(given: list[str], more: Sequence[str] = ()) -> tuple[list[str], dict
     config = Path(typed["config"]) if "config" in typed else None
     values = {**(read_config(config) if config else {}), **typed}
     for name in PATHS:
+        if name == "source" and re.fullmatch(r"ogbn-\w+", str(values.get(name))):
+            continue  # A dataset's name, which the cluster downloads.
         if name in values and not re.match(r"/|[a-z][a-z0-9+.-]*://", str(values[name])):
             raise UserError(
                 f"The path {str(values[name])!r} is relative, but a job runs in a temporary folder "

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from distgnn.errors import UserError
+from distgnn.partitioner.sources import download
 from distgnn.partitioner.sources.edges import read_edges, read_edges_alone
 from distgnn.partitioner.sources.nodes import read_nodes
 from distgnn.partitioner.sources.ogb import ogb_table, read_ogb
+from distgnn.partitioner.sources.ogb_binary import DATA, read_binary, read_binary_edges
 from distgnn.partitioner.sources.source import Source
 from distgnn.partitioner.sources.tables import Table
 
@@ -17,20 +19,31 @@ def read(
     label: str | None = None,
     features: Sequence[str] | None = None,
 ) -> Source:
-    """Read an edge table, a dataset folder or an OGB folder.
+    """Read an edge table, a dataset folder, or an OGB dataset by its folder or name.
 
     Args:
-        source: the edge table or the folder.
+        source: the edge table, the folder or the name.
         nodes: the node table, in place of the folder's own.
         label: its label column; by default `label`, if there is one.
         features: its feature columns; by default every other numeric, boolean or vector column.
 
     Raises:
         UserError: for any bad input.
+        RunError: if a download fails.
     """
+    if download.is_name(source):
+        # Mistakes that show at once should not wait for a long download.
+        if nodes:
+            Table(nodes, "nodes")
+        else:
+            _refuse_columns(source, label, features)
+        source = download.find(str(source))
+
     is_ogb = _member(source / "raw", "edge") is not None
     if is_ogb:
         edges = ogb_table(source / "raw", "edge")
+    elif (source / DATA).exists():
+        edges = None
     elif edge_path := _member(source, "edges"):
         edges, nodes = Table(edge_path, "edges"), nodes or _member(source, "nodes")
     else:
@@ -38,16 +51,22 @@ def read(
 
     if nodes:
         found = read_nodes(Table(nodes, "nodes"), label, features)
-        src, dst = read_edges(edges, found.index)
-        return Source(found.ids, src, dst, found.labels, found.split, *found.features)
+        ends = read_edges(edges, found.index) if edges else read_binary_edges(source, found.index)
+        return Source(found.ids, *ends, found.labels, found.split, *found.features)
+    _refuse_columns(source, label, features)
+    if edges is None:
+        return read_binary(source)
+    if is_ogb:
+        return read_ogb(source, edges)
+    return Source(*read_edges_alone(edges), None, None, (), lambda: iter(()))
+
+
+def _refuse_columns(source: Path, label: str | None, features: Sequence[str] | None) -> None:
     if label is not None or features:
         raise UserError(
             f"--label and --features name columns of a node table, and {source} has none. "
             "Give one with --nodes, or leave these options out."
         )
-    if is_ogb:
-        return read_ogb(source, edges)
-    return Source(*read_edges_alone(edges), None, None, (), lambda: iter(()))
 
 
 def _member(folder: Path, name: str) -> Path | None:

@@ -50,7 +50,7 @@ def read_ogb(folder: Path, edges: Table) -> Source:
         features = features._replace(columns=(("node-feat", len(table.named)),))
     else:
         progress.say(f"Features: none, as there is no {_path(raw, 'node-feat')}")
-    split = _read_split(folder / "split", index)
+    split = read_split(folder / "split", index)
     return Source(ids, *read_edges(edges, index), labels, split, *features)
 
 
@@ -66,7 +66,7 @@ def _column(folder: Path, name: str, reason: str) -> list[Cells]:
     return [cells for batch in table.scan(table.named) for cells in batch]
 
 
-def _read_split(folder: Path, index: Index) -> NDArray[np.int8] | None:
+def read_split(folder: Path, index: Index) -> NDArray[np.int8] | None:
     schemes = sorted(path for path in folder.glob("[!._]*") if path.is_dir())
     if not schemes:
         return None

@@ -1,0 +1,101 @@
+"""Reads the binary layout of OGB's node datasets, which ogbn-papers100M has."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from distgnn import progress
+from distgnn.partitioner.sources import features, tables
+from distgnn.partitioner.sources.edges import Positions
+from distgnn.partitioner.sources.features import Features
+from distgnn.partitioner.sources.files import reading
+from distgnn.partitioner.sources.ids import Index, Unknown, check_count
+from distgnn.partitioner.sources.labels import read_labels
+from distgnn.partitioner.sources.npz import Member, members
+from distgnn.partitioner.sources.ogb import read_split
+from distgnn.partitioner.sources.source import Source
+from distgnn.partitioner.sources.tables import Cells
+
+DATA = Path("raw", "data.npz")
+LABELS = Path("raw", "node-label.npz")
+
+
+def read_binary(folder: Path) -> Source:
+    data = folder / DATA
+    sizes = Member(data, "num_nodes_list")
+    if sizes.size != 1 or sizes.dtype.kind not in "iu":
+        raise sizes.error("must hold one integer. Only datasets of one graph are supported.")
+    nodes = int(next(sizes.pieces(1))[0])
+    check_count(nodes, data)
+    ids = pa.array(np.arange(nodes))
+    index = Index(ids, data)
+    found = _features(data, nodes)
+    labels = _labels(folder / LABELS, nodes) if (folder / LABELS).exists() else None
+    split = read_split(folder / "split", index)
+    return Source(ids, *read_binary_edges(folder, index), labels, split, *found)
+
+
+def read_binary_edges(folder: Path, index: Index) -> tuple[Positions, Positions]:
+    member = Member(folder / DATA, "edge_index")
+    if len(member.shape) != 2 or member.shape[0] != 2:
+        raise member.error(f"has the shape {member.shape}. Save it as [2, edges].")
+    ends, unknown, done = np.empty(member.shape, np.int32), Unknown(index), 0
+    rows = max(tables.BATCH_ROWS, index.group)
+    with progress.bar("Reading edges", member.size) as advance:
+        for piece in member.pieces(2 * rows):
+            found = unknown.find([Cells(pa.array(piece), member.path, member.name, done)])
+            if member.by_column:
+                ends[:, done // 2 : (done + len(found)) // 2] = found.reshape(-1, 2).T
+            else:
+                ends.reshape(-1)[done : done + len(found)] = found
+            done += len(found)
+            advance(len(found))
+    unknown.check()
+    return ends[0], ends[1]
+
+
+def _labels(path: Path, nodes: int) -> pa.Array | None:
+    member = Member(path, "node_label")
+    if member.shape not in ((nodes,), (nodes, 1)):
+        raise member.error(
+            f"has the shape {member.shape}. Only single class labels are supported: give each of "
+            f"the {nodes:,} nodes one, with NaN where it is unknown."
+        )
+    pieces = [
+        Cells(pa.array(piece), path, member.name, number * tables.BATCH_ROWS)
+        for number, piece in enumerate(member.pieces(tables.BATCH_ROWS))
+    ]
+    labels = read_labels(pieces, untyped=False)
+    if labels is None or member.dtype.kind != "f":
+        return labels
+    with reading(path):
+        # OGB keeps classes as floats only so that NaN can mark the unknown ones.
+        return labels.cast(pa.int64())
+
+
+def _features(path: Path, nodes: int) -> Features:
+    if "node_feat" not in members(path):
+        progress.say(f"Features: none, as {path} has no node_feat")
+        return Features((), lambda: iter(()))
+    member = Member(path, "node_feat")
+    if len(member.shape) != 2 or member.shape[0] != nodes or not member.size:
+        raise member.error(f"has the shape {member.shape}. Save it as [{nodes}, features].")
+    if member.by_column:
+        raise member.error("is stored by column. Save it again after np.ascontiguousarray.")
+    width = member.shape[1]
+    rows = max(1, features.PIECE_BYTES // (4 * width))
+
+    def stream() -> Iterator[NDArray[np.float32]]:
+        for number, values in enumerate(member.pieces(rows * width)):
+            with np.errstate(over="ignore"):
+                piece = values.astype(np.float32).reshape(-1, width)
+            if not np.isfinite(piece).all():
+                node = number * rows + np.isfinite(piece).all(axis=1).argmin()
+                raise member.error(f"is not finite for the node {node}. Fill in its features.")
+            yield piece
+
+    progress.say(f"Features: node-feat[{width}]")
+    return Features((("node-feat", width),), stream)
