@@ -62,7 +62,10 @@ class Table:
             raise UserError(f"{path} is empty. Give a table with a header or with rows.")
         names = _names(first.names)
         if twice := [name for name, count in Counter(names).items() if count > 1]:
-            raise UserError(f"{first.path} has two columns named {twice[0]!r}. Rename one.")
+            raise UserError(
+                f"{first.path} has two columns named {twice[0]!r}. Rename one or, if that row is "
+                "data, put a header above it."
+            )
         self.types: dict[str, pa.DataType] = dict(zip(names, first.types, strict=True))
         for key in self._keys(first.path):
             self.types.setdefault(key, pa.string())
