@@ -17,7 +17,7 @@ from distgnn.launch.api import Result
 from distgnn.options import flag, option, parse, read_config
 
 ACTIONS = ("show", "follow", "stop")
-PATHS = ("source", "store", "run", "folder", "out", "nodes", "edges")
+PATHS = ("source", "store", "run", "folder", "out", "nodes", "edges", "assignment")
 """The arguments that name a place on the cluster."""
 
 

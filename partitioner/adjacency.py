@@ -1,14 +1,19 @@
 """The graph as the partitioner holds it, and the ways to derive one graph from another."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 
+from distgnn.ops import threads
 from distgnn.ops.hashing import draw
 from distgnn.ops.jit import Ints, Longs, address, helper, kernel, prefetch
+from distgnn.ops.ranges import ranges
 
 PIECE = 1 << 22
-"""Edges handled at a time where NumPy would otherwise copy them all."""
+"""The fewest edges that are sorted at a time."""
+PASSES = 16
+"""More edges are sorted in so many ranges of nodes, because their keys take 8 bytes each."""
 AHEAD = 16
 """How many edges ahead a neighbour's entry is prefetched."""
 UNWEIGHTED = np.empty(0, np.int32)
@@ -29,24 +34,24 @@ class Adjacency(NamedTuple):
 
 def from_edges(src: Ints, dst: Ints, nodes: int, symmetric: bool) -> Adjacency:
     """Each node's distinct sources, ascending. The order of the edges given makes no difference."""
-    keys = np.empty((1 + symmetric, len(src)), np.int64)
-    for row, (high, low) in zip(keys, [(dst, src), (src, dst)], strict=False):
-        np.left_shift(high, 32, out=row, dtype=np.int64)
-        row |= low
-    flat = keys.reshape(-1)
-    flat.sort()
-    indptr, indices = np.zeros(nodes + 1, np.int64), np.empty(len(flat), np.int32)
-    count = 0
-    for start in range(0, len(flat), PIECE):
-        piece = flat[start : start + PIECE]
-        owners, sources = piece >> 32, piece.astype(np.int32)
-        keep = (np.diff(piece, prepend=flat[start - 1] if start else -1) != 0) & (owners != sources)
-        sources, first = sources[keep], owners[0]
-        indices[count : count + len(sources)] = sources
-        count += len(sources)
-        degrees = np.bincount(owners[keep] - first)
-        indptr[first + 1 : first + 1 + len(degrees)] += degrees
-    return Adjacency(indptr.cumsum(), indices[:count])
+    directions = [(dst, src), (src, dst)][: 1 + symmetric]
+    counts = np.zeros(nodes, np.int64)
+    for owners, _ in directions:
+        _count(owners, counts)
+    total, end = len(src) * len(directions), 0
+
+    def sorted_keys(bounds: tuple[int, int]) -> Longs:
+        keys, filled = np.empty(counts[slice(*bounds)].sum() + 1, np.int64), 0
+        for owners, sources in directions:
+            filled = _keys(owners, sources, *bounds, keys, filled)
+        keys[:filled].sort()
+        return keys[:filled]
+
+    indptr, indices = np.zeros(nodes + 1, np.int64), np.empty(total, np.int32)
+    with ThreadPoolExecutor(min(threads.available(), PASSES // 4)) as pool:
+        for keys in pool.map(sorted_keys, ranges(counts, max(PIECE, total // PASSES + 1))):
+            end = _append_distinct(keys, indptr, indices, end)
+    return Adjacency(indptr.cumsum(), indices[:end])
 
 
 def contract(graph: Adjacency, group: Ints) -> Adjacency:
@@ -74,6 +79,36 @@ def heaviest(graph: Adjacency, count: int) -> Adjacency:
     indices, weights = np.empty((2, min(len(graph.indices), 2 * count * graph.nodes) + 1), np.int32)
     _heaviest(*graph, count, indptr, indices, weights)
     return Adjacency(indptr, indices[: indptr[-1]], weights[: indptr[-1]])
+
+
+@kernel
+def _count(owners: Ints, counts: Longs) -> None:
+    for edge in range(len(owners)):
+        prefetch(address(counts, owners[min(edge + AHEAD, len(owners) - 1)]))
+        counts[owners[edge]] += 1
+
+
+@kernel
+def _keys(owners: Ints, sources: Ints, start: int, stop: int, keys: Longs, filled: int) -> int:
+    """Append the edges of a range of owners to `keys`, which has one entry to spare."""
+    at = np.uint64(filled)
+    for edge in range(len(owners)):
+        keys[at] = np.int64(owners[edge]) << 32 | sources[edge]
+        at += np.uint64(np.uint64(owners[edge] - start) < np.uint64(stop - start))
+    return int(at)
+
+
+@kernel
+def _append_distinct(keys: Longs, degrees: Longs, indices: Ints, end: int) -> int:
+    last = -1
+    for key in keys:
+        owner, source = key >> 32, key & 0xFFFFFFFF
+        if key != last and owner != source:
+            indices[end] = source
+            degrees[owner + 1] += 1
+            end += 1
+        last = key
+    return end
 
 
 @helper

@@ -38,8 +38,10 @@ def shard_clusters(clusters: int, shards: int) -> Longs:
     return np.diff(np.arange(shards + 1) * clusters // shards)
 
 
-def cluster(graph: Adjacency, train: Flags, shards: int, clusters: int, seed: int) -> Ints:
-    """Each node's cluster. None is empty. `graph` is symmetric."""
+def cluster(
+    graph: Adjacency, train: Flags, shards: int, clusters: int, seed: int, plain: bool = False
+) -> Ints:
+    """Each node's cluster. None is empty. `graph` is symmetric, and if `plain` is never shrunk."""
     loads = np.stack([np.ones(graph.nodes, np.int32), train], axis=1)
     shares = shard_clusters(clusters, shards)
     workers = min(threads.available(), shards)
@@ -50,7 +52,7 @@ def cluster(graph: Adjacency, train: Flags, shards: int, clusters: int, seed: in
         child = children.get()
         try:
             key = hashing.key(seed, hashing.Purpose.CLUSTERING, number)
-            return _cut(graph, loads, shares, bounds, key, child)
+            return _cut(graph, loads, shares, bounds, key, child, plain)
         finally:
             children.put(child)
 
@@ -78,6 +80,23 @@ def cluster(graph: Adjacency, train: Flags, shards: int, clusters: int, seed: in
     return result
 
 
+def nest(graph: Adjacency, given: Ints, shards: int, seed: int) -> tuple[Ints, Longs]:
+    """Group clusters that are `given` into at most so many shards, and number them to match.
+
+    Returns each node's cluster, and how many clusters each shard has.
+    """
+    shrunk, even = adjacency.contract(graph, given), np.ones(shards, np.int64)
+    shard = np.arange(shrunk.nodes, dtype=np.int32)
+    if shards < shrunk.nodes:
+        loads = np.zeros((shrunk.nodes, 2), np.int32)
+        loads[:, NODES] = np.bincount(given)
+        with progress.bar("Grouping the clusters into shards"), Child("METIS") as child:
+            key = hashing.key(seed, hashing.Purpose.CLUSTERING, 0)
+            shard = _cut(shrunk, loads, even, _bounds(loads, even, SHARD_SLACK), key, child)
+    number = np.argsort(np.argsort(shard, kind="stable")).astype(np.int32)
+    return number[given], np.unique(shard, return_counts=True)[1]
+
+
 def _bounds(loads: Loads, shares: Longs, slack: tuple[float, float]) -> Bounds:
     fair = shares[:, None] * loads.sum(axis=0) / shares.sum()
     floor, cap = np.floor(fair * (1 - np.array(slack))), np.ceil(fair * (1 + np.array(slack)))
@@ -86,18 +105,25 @@ def _bounds(loads: Loads, shares: Longs, slack: tuple[float, float]) -> Bounds:
 
 
 def _cut(
-    graph: Adjacency, loads: Loads, shares: Longs, bounds: Bounds, key: int, child: Child
+    graph: Adjacency,
+    loads: Loads,
+    shares: Longs,
+    bounds: Bounds,
+    key: int,
+    child: Child,
+    plain: bool = False,
 ) -> Ints:
     if len(shares) == 1:
         return np.zeros(graph.nodes, np.int32)
-    group = _groups(graph, loads, len(shares), key) if len(graph.indices) > SMALL else None
+    large = len(graph.indices) > SMALL and not plain
+    group = _groups(graph, loads, len(shares), key) if large else None
     if group is not None:
         shrunk = adjacency.contract(graph, group)
         group_loads = moves.part_loads(loads, group, shrunk.nodes)
         part = _cut(shrunk, group_loads, shares, bounds, hashing.draw(key, 0), child)[group]
         del shrunk
     elif len(graph.indices):
-        seen = adjacency.heaviest(graph, EDGES_KEPT) if len(graph.indices) > SMALL else graph
+        seen = adjacency.heaviest(graph, EDGES_KEPT) if large else graph
         part = child.call(metis.part_graph, *seen, loads[:, NODES], shares, key)
     else:
         part = (np.arange(graph.nodes) % len(shares)).astype(np.int32)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from distgnn.errors import UserError
 from distgnn.options import option, seed_option
 
 
@@ -24,8 +25,18 @@ class PartitionOptions:
     balance: Literal["both", "nodes"] = option(
         "both", "even out both nodes and training nodes, or nodes only, which cuts fewer edges"
     )
+    plain_metis: bool = option(
+        False, "give METIS a large graph whole, which takes several times the time and memory"
+    )
+    assignment: Path | None = option(None, "each node's cluster, computed elsewhere")
     seed: int = seed_option()
     overwrite: bool = option(False, "replace the store that is at --out")
+
+    def __post_init__(self) -> None:
+        if self.assignment and (self.clusters or self.plain_metis):
+            raise UserError(
+                "--assignment decides the clusters. Leave out --clusters and --plain-metis."
+            )
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from distgnn import progress
 from distgnn.errors import UserError
 from distgnn.objects import Place
-from distgnn.ops import hashing
-from distgnn.partitioner import adjacency, clustering, publishing, shards, sources
+from distgnn.ops import hashing, threads
+from distgnn.partitioner import adjacency, clustering, memory, publishing, shards, sources
 from distgnn.partitioner.adjacency import Adjacency
 from distgnn.partitioner.options import PartitionOptions
 from distgnn.partitioner.sources import Source
@@ -31,9 +31,15 @@ HELD_OUT = 0.2
 
 
 def partition(path: Path, out: Place, options: PartitionOptions) -> None:
-    with publishing.staging(out, options.overwrite) as staged:
+    with publishing.staging(out, options.overwrite) as staged, threads.use(threads.available()):
         source = sources.read(path, options.nodes, options.label, options.features)
         nodes, width = len(source.ids), sum(width for _, width in source.feature_columns)
+        memory.check(nodes, len(source.src), options.plain_metis)
+        given = (
+            sources.read_assignment(options.assignment, source.ids) if options.assignment else None
+        )
+        if given is not None:
+            options = replace(options, assignment=None, clusters=int(given.max()) + 1)
         shard_count, clusters = _counts(options, nodes, 4 * nodes * width + 8 * len(source.src))
         # This pass also checks the features, before the time for clustering is spent.
         scaling = _fit_scaling(source, width)
@@ -43,9 +49,13 @@ def partition(path: Path, out: Place, options: PartitionOptions) -> None:
         pa.default_memory_pool().release_unused()
 
         train = (split == 0) & (options.balance == "both")
-        cluster = clustering.cluster(symmetric, train, shard_count, clusters, options.seed)
+        if given is None:
+            how = shard_count, clusters, options.seed, options.plain_metis
+            cluster = clustering.cluster(symmetric, train, *how)
+            shares = clustering.shard_clusters(clusters, shard_count)
+        else:
+            cluster, shares = clustering.nest(symmetric, given, shard_count, options.seed)
         del symmetric
-        shares = clustering.shard_clusters(clusters, shard_count)
         placement = shards.place(cluster, shares)
         edge_files, shard_cut, cluster_cut = shards.write_edges(staged, graph, placement)
         node_files = shards.write_nodes(staged, source, split, np.diff(graph.indptr), placement)

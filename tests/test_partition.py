@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import distgnn
 from distgnn import UserError
 from distgnn.locks import sole_writer
-from distgnn.partitioner import adjacency, clustering, shards
+from distgnn.partitioner import adjacency, clustering, memory, shards
 
 
 def stored_edges(store):
@@ -221,3 +221,31 @@ def test_a_killed_job_leaves_the_old_store_or_none(partition, tmp_path, replacin
     listed = json.loads((store / "manifest.json").read_text())["shards"]
     files = {store / shard[name]["path"] for shard in listed for name in ("nodes", "edges")}
     assert set(snapshot(store)) == {*files, store / "manifest.json"}
+
+
+@pytest.mark.parametrize(("clusters", "shard_count"), [(12, 3), (2, None)])
+def test_an_assignment_from_elsewhere_is_kept(partition, tmp_path, clusters, shard_count):
+    given = np.arange(300) * 7 % clusters
+    (tmp_path / "parts").write_text("\n".join(map(str, given)))
+    edges, nodes = community_tables()
+    store = partition(edges, nodes, assignment=tmp_path / "parts", shards=shard_count)
+    found, described = read_store(store)[0], distgnn.inspect(store)
+    assert len(set(zip(given[found["id"]], found["cluster"], strict=True))) == clusters
+    assert (described["clusters"], described["shards"]) == (clusters, shard_count or 2)
+    assert described["balance"]["shard_nodes"] == 1
+    # Of 12 clusters, four make up each of the graph's three communities.
+    assert described["shard_cut"] < (0.2 if shard_count else 0.6)
+
+
+def test_plain_metis_shrinks_nothing(partition, monkeypatch):
+    expected = read_store(partition(*community_tables(), clusters=8))
+    monkeypatch.setattr(clustering, "SMALL", 100)
+    assert read_store(partition(*community_tables(), clusters=8, plain_metis=True)) == expected
+    assert read_store(partition(*community_tables(), clusters=8)) != expected
+
+
+def test_a_graph_that_cannot_fit_is_refused_before_its_edges_are_read(partition, monkeypatch):
+    monkeypatch.setattr("distgnn.store.budget.limit", lambda: memory.BASE + 800 * memory.EDGE)
+    monkeypatch.setattr("distgnn.partitioner.sources.edges._grouped", None)
+    with pytest.raises(UserError, match=r"900 edges needs about .* allows 500"):
+        partition(*community_tables())

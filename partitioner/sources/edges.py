@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from distgnn import progress
 from distgnn.errors import UserError
+from distgnn.partitioner import memory
 from distgnn.partitioner.sources import tables
 from distgnn.partitioner.sources.ids import (
     Index,
@@ -164,6 +165,7 @@ def _collect(
     group: Callable[[], int],
 ) -> tuple[Positions, Positions]:
     """Pass the ids to `find`, at least `group()` at a time, and gather what it returns."""
+    memory.check(0, table.rows or 0)
     src, dst = np.empty(table.rows or 0, np.int32), np.empty(table.rows or 0, np.int32)
     start = 0
     for batches in _grouped(table.scan(columns), group):
@@ -171,6 +173,7 @@ def _collect(
         stop = start + found.shape[1]
         for ends, piece in zip((src, dst), found, strict=True):
             if stop > len(ends):
+                memory.check(0, stop)
                 # Growing in place spares a second copy of the edges.
                 ends.resize(stop + stop // 16, refcheck=False)
             ends[start:stop] = piece
