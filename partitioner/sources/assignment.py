@@ -26,9 +26,9 @@ def read_assignment(path: Path, ids: pa.Array) -> NDArray[np.int32]:
     table = Table(path, "nodes")
     column = next(filter(None, map(table.find, CLUSTER_COLUMNS)), None)
     named = column is not None
-    if len(table.named) == 1 and not table.find("id"):
+    if len(table.named if named else table.types) == 1 and not table.find("id"):
         table = table if named else Table(path, "bare")
-        columns = table.named
+        columns = [column] if column else list(table.types)
     else:
         columns = [column or table.require("cluster", _FORMS), table.require("id", _FORMS)]
     batches = list(table.scan(columns))
@@ -56,6 +56,8 @@ def _numbered(pieces: list[Cells], may_be_names: bool) -> NDArray[np.int32]:
     if (values := integers(text)) is None:
         if may_be_names and matches(text, f"{NUMBER}|{MISSING}").mean() < 0.5:
             values, bad = text, matches(text, MISSING)
+            if len(pc.utf8_lower(pc.utf8_normalize(text, "NFKD")).unique()) < len(text):
+                progress.say("Some clusters differ only in case or Unicode form; they are separate")
         else:
             # Such as `007`, or `1.0e+01` as NumPy's savetxt writes it.
             plain = matches(text, r"[-+]?\d+(\.\d*)?(e[-+]?\d+)?")

@@ -137,7 +137,8 @@ def _find_separator(rows_by: dict[str, dict[int, list[str]]]) -> str:
     best = max("\t;,|", key=lambda mark: _agreement(rows_by[mark]))
     only_ids = any([cell.lower() for cell in row] == ["id"] for row in rows_by[best].values())
     spaced = _agreement(rows_by[best]) < 0.5 < _agreement(rows_by[" "])
-    return " " if spaced and not only_ids else best
+    padded = all(sum(map(bool, row)) == 1 for row in rows_by[" "].values())
+    return " " if spaced and not (only_ids or padded) else best
 
 
 def _check_separator(path: Path, rows: list[list[str]], separator: str) -> None:
