@@ -5,6 +5,7 @@ matching hardly thins a graph with hubs. The answer is evened out and refined on
 """
 
 import queue
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -18,10 +19,11 @@ from distgnn.partitioner import adjacency, metis, moves
 from distgnn.partitioner.adjacency import Adjacency
 from distgnn.partitioner.moves import NODES, Bounds, Loads
 
-SHARD_SLACK = (0.03, 0.05)
-"""How far a shard's nodes, and its training nodes, may stray from its fair share."""
-CLUSTER_SLACK = (0.06, 0.5)
-"""Likewise within a shard. Evener training nodes would have to leave their neighbours."""
+SHARD_SLACK = ((0.97, 0.95), (1.03, 1.05))
+"""The least and the most of its fair share of nodes, and of training nodes, that a shard holds."""
+CLUSTER_SLACK = ((0.7, 0.0), (1.055, 3.0))
+"""Likewise within a shard. Training nodes are often hubs, and evener ones would have to leave their
+neighbours. A batch has many clusters, which evens them out."""
 SMALL = 2_000_000
 """Edges that METIS handles in a few seconds."""
 GROUPS_PER_PART = 16
@@ -30,6 +32,8 @@ GROWTH = 32
 """The most that one round of shrinking multiplies a node's size by."""
 EDGES_KEPT = 16
 """Of a graph that stays large, METIS sees each node's heaviest edges only."""
+HEARD = 24
+"""Where parts are far larger than groups, a node asks only so many neighbours which to join."""
 ROUNDS = 3
 
 
@@ -97,9 +101,9 @@ def nest(graph: Adjacency, given: Ints, shards: int, seed: int) -> tuple[Ints, L
     return number[given], np.unique(shard, return_counts=True)[1]
 
 
-def _bounds(loads: Loads, shares: Longs, slack: tuple[float, float]) -> Bounds:
+def _bounds(loads: Loads, shares: Longs, slack: Sequence[Sequence[float]]) -> Bounds:
     fair = shares[:, None] * loads.sum(axis=0) / shares.sum()
-    floor, cap = np.floor(fair * (1 - np.array(slack))), np.ceil(fair * (1 + np.array(slack)))
+    floor, cap = np.floor(fair * slack[0]), np.ceil(fair * slack[1])
     floor[:, NODES] = np.maximum(floor[:, NODES], shares)  # a node for each cluster
     return Bounds(floor.astype(np.int32), np.minimum(cap, cap[:, [NODES]]).astype(np.int32))
 
@@ -140,6 +144,7 @@ def _groups(graph: Adjacency, loads: Loads, parts: int, key: int) -> Ints | None
         return None
     group = np.arange(graph.nodes, dtype=np.int32)
     bounds = Bounds(np.zeros_like(loads), np.full_like(loads, limit))
-    moves.propagate(graph, loads, group, bounds, ROUNDS, key)
+    heard = HEARD if limit == GROWTH and not len(graph.weights) else 2**31
+    moves.propagate(graph, loads, group, bounds, ROUNDS, key, heard)
     number = np.cumsum(np.bincount(group) > 0, dtype=np.int32) - 1
     return number[group] if 2 * number[-1] < graph.nodes else None

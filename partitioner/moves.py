@@ -9,13 +9,17 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
+from distgnn.ops import threads
 from distgnn.ops.hashing import draw
 from distgnn.ops.jit import Ints, Longs, Vector, address, helper, kernel, prefetch
+from distgnn.ops.ranges import ranges
 from distgnn.partitioner.adjacency import Adjacency, tally
 
 NODES, TRAIN = 0, 1
 Loads = Annotated[NDArray[np.int32], types.int32[:, ::1]]
 """[nodes or parts, 2]"""
+BATCHES = 256
+"""In a round of propagation. With few, many nodes would choose a part that others fill first."""
 SETTLED = 0.01
 """Propagation stops after a round in which less than this share of the nodes moves."""
 
@@ -33,14 +37,33 @@ def part_loads(loads: Loads, part: Ints, parts: int) -> Loads:
 
 
 def propagate(
-    graph: Adjacency, loads: Loads, part: Ints, bounds: Bounds, rounds: int, key: int
+    graph: Adjacency,
+    loads: Loads,
+    part: Ints,
+    bounds: Bounds,
+    rounds: int,
+    key: int,
+    heard: int = 2**31,
 ) -> None:
-    """Label propagation, in place: each node joins the part that most of its edges lead to."""
+    """Label propagation, in place: each node joins the part that most of its edges lead to.
+
+    Nodes choose a batch at a time, on any number of threads, and then move in turn. A node with more
+    than `heard` edges asks only a sample of them.
+    """
     held = part_loads(loads, part, len(bounds.cap))
+    degree = np.diff(graph.indptr)
     # Small nodes go first, so that they gather before the hubs choose among them.
-    order = np.argsort(np.frexp(np.diff(graph.indptr))[1].astype(np.int8), kind="stable")
+    order = np.argsort(np.frexp(degree)[1].astype(np.int8), kind="stable")
+    costs = np.minimum(degree[order], heard) + 1
+    batches = ranges(costs, int(costs.sum()) // BATCHES + 1)
+    state = loads, part, held, *bounds
     for turn in range(rounds):
-        moved = _propagate(*graph, loads, order, part, held, *bounds, draw(key, turn))
+        moved = 0
+        for start, stop in batches:
+            nodes, choices = order[start:stop], np.empty((stop - start, 2), np.int32)
+            how = heard, draw(key, turn), choices
+            threads.over_ranges(_choose, len(nodes), 20 * costs[start], nodes, *graph, *state, *how)
+            moved += _follow(nodes, choices, *state)
         if moved < SETTLED * graph.nodes:
             break
 
@@ -80,42 +103,89 @@ def _move(node: int, other: int, loads: Loads, part: Ints, held: Loads) -> None:
     part[node] = other
 
 
+@helper
+def _may_move(
+    node: int, other: int, loads: Loads, part: Ints, held: Loads, floor: Loads, cap: Loads
+) -> bool:
+    return _fits(node, part[node], other, NODES, loads, held, floor, cap) and _fits(
+        node, part[node], other, TRAIN, loads, held, floor, cap
+    )
+
+
 @kernel
-def _propagate(
+def _choose(
+    start: int,
+    stop: int,
+    nodes: Longs,
     indptr: Longs,
     indices: Ints,
     weights: Ints,
     loads: Loads,
-    order: Longs,
     part: Ints,
     held: Loads,
     floor: Loads,
     cap: Loads,
+    heard: int,
     key: int,
-) -> int:
-    totals, seen = np.zeros(len(held), np.int32), np.zeros(len(held) + 1, np.int32)
-    moved = 0
-    for turn in range(len(order)):
-        prefetch(address(indices, indptr[order[min(turn + 2, len(order) - 1)]]))
-        node = order[turn]
-        own = best = part[node]
-        count = tally(node, indptr, indices, weights, part, totals, seen, 0)
-        salt = draw(key, node)
-        before = np.int64(totals[own])
-        top = before << 32 | draw(salt, own)
-        for k in range(count):
-            other = seen[k]
-            score = np.int64(totals[other]) << 32 | draw(salt, other)
-            totals[other] = 0
-            if (
-                score > top
-                and _fits(node, own, other, NODES, loads, held, floor, cap)
-                and _fits(node, own, other, TRAIN, loads, held, floor, cap)
-            ):
+    choices: Loads,
+) -> None:
+    """Fill `choices` with each node's best part, and whether that is better than its own.
+
+    Edges are tallied in a hash table that stays in cache. One slot for each part would not.
+    """
+    longest = 0
+    for k in range(start, stop):
+        longest = max(longest, min(heard, indptr[nodes[k] + 1] - indptr[nodes[k]]))
+    size = 64
+    while size < min(4 * longest, len(held)):
+        size *= 2
+    mask, asked = np.uint64(size - 1), np.empty(longest, np.int32)
+    names, totals = np.full(size, -1, np.int32), np.zeros(size, np.int32)
+    slots = np.empty(longest + 1, np.uint64)
+    for k in range(start, stop):
+        coming = indptr[nodes[min(k + 2, stop - 1)]]
+        for line in range(4):
+            prefetch(address(indices, coming + 16 * line))
+        node = nodes[k]
+        first, degree, salt = indptr[node], indptr[node + 1] - indptr[node], draw(key, node)
+        edges = min(degree, heard)
+        first += salt % (degree - edges + 1)
+        for edge in range(edges):
+            asked[edge] = part[indices[first + edge]]
+        count = 0
+        for edge in range(edges):
+            slot = np.uint64(asked[edge]) & mask
+            while (names[slot] != asked[edge]) & (names[slot] >= 0):
+                slot = (slot + np.uint64(1)) & mask
+            slots[count] = slot
+            count += names[slot] < 0
+            names[slot] = asked[edge]
+            totals[slot] += weights[first + edge] if len(weights) else 1
+        own, before = part[node], np.int64(0)
+        for seen in range(count):
+            before += totals[slots[seen]] * (names[slots[seen]] == own)
+        best, top = own, before << 32 | draw(salt, own)
+        for seen in range(count):
+            other = names[slots[seen]]
+            score = np.int64(totals[slots[seen]]) << 32 | draw(salt, other)
+            names[slots[seen]], totals[slots[seen]] = -1, 0
+            if score > top and _may_move(node, other, loads, part, held, floor, cap):
                 best, top = other, score
-        moved += top >> 32 > before
-        _move(node, best, loads, part, held)
-    return moved
+        choices[k, 0], choices[k, 1] = best, top >> 32 > before
+
+
+@kernel
+def _follow(
+    nodes: Longs, choices: Loads, loads: Loads, part: Ints, held: Loads, floor: Loads, cap: Loads
+) -> int:
+    """Make the moves that still fit, and count those that gain."""
+    gains = 0
+    for k in range(len(nodes)):
+        node, other = nodes[k], choices[k, 0]
+        if other != part[node] and _may_move(node, other, loads, part, held, floor, cap):
+            _move(node, other, loads, part, held)
+            gains += choices[k, 1]
+    return gains
 
 
 @kernel
