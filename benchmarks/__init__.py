@@ -1,0 +1,1 @@
+"""Benchmarks. They run from the root of the repository, and are not installed."""

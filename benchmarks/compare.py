@@ -1,0 +1,141 @@
+"""Times distgnn, DGL, GraphBolt and PyG in turn on one store.
+
+python -m benchmarks.compare store standard bf16 --out results
+"""
+
+import argparse
+import dataclasses
+import functools
+import json
+import math
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import distgnn
+from benchmarks import compare_report, environments, process, results, workloads
+from benchmarks.results import Record, Results
+from benchmarks.systems import ours
+from benchmarks.workloads import MODELS, OURS, PEERS, WARM_UP, WORKLOADS, Job, Setting, Work
+from distgnn.ops import threads
+
+OVERRIDES = ("batch_size", "clusters", "hidden", "layers")
+KEY = ("graph", "threads", "hardware", "workload", "model", "system")
+
+
+def _speed(trial: Record) -> float:
+    return trial.get("step_ms", math.inf)
+
+
+class Comparison:
+    """Takes each measurement once, however many workloads ask for it."""
+
+    def __init__(self, args: argparse.Namespace, arrays: Path) -> None:
+        self._args, self._arrays, self._store = args, arrays, str(args.store.absolute())
+        self._trials: dict[str, Record] = {}
+
+    @functools.cached_property
+    def _sparse(self) -> bool:
+        """Reading this exports the graph."""
+        return ours.export_graph(self._store, self._arrays)
+
+    def records(self, workload: str, work: Work) -> Iterator[Record]:
+        precision = "bf16" if workload == "bf16" else "fp32"
+        rivals = [peer for peer in PEERS if peer in self._args.systems]
+        if OURS in self._args.systems:
+            yield {"system": OURS, **self._trial(OURS, work, {"precision": precision})}
+        if work.sampler == "labor":
+            plain = dataclasses.replace(work, sampler="neighbor")
+            yield {"system": "neighbor", **self._trial(OURS, plain, {"precision": precision})}
+        elif rivals:
+            ours.export_steps(self._store, work, WARM_UP + self._args.steps, self._arrays)
+            for peer in rivals:
+                yield {"system": peer, **self._best(peer, work, sorted({precision, "fp32"}))}
+
+    def _best(self, peer: str, work: Work, precisions: list[str]) -> Record:
+        """In each precision, change one setting at a time, and keep a change if it is faster."""
+        if peer == "graphbolt" and work.sampler != "neighbor":
+            return {"status": "n/a", "reason": "only its neighbour sampler differs from DGL"}
+        choices, trials = workloads.choices(peer, work, self._sparse), []
+        for precision in precisions:
+            setting = {"precision": precision} | {name: each[0] for name, each in choices.items()}
+            tried = [self._trial(peer, work, setting)]
+            if tried[0]["status"] == "missing":
+                return tried[0]
+            for name, values in choices.items():
+                setting = min(tried, key=_speed)["setting"]
+                tried += [self._trial(peer, work, setting | {name: value}) for value in values[1:]]
+            trials += tried
+        return {**min(trials, key=_speed), "trials": trials}
+
+    def _trial(self, system: str, work: Work, setting: Setting) -> Record:
+        args, arrays = self._args, str(self._arrays)
+        job = Job(
+            system, work, setting, self._store, arrays, args.threads, args.steps, args.seconds
+        )
+        if (key := json.dumps(dataclasses.asdict(job))) not in self._trials:
+            trial = process.run(job, args.peers, args.memory_gb * 1e9)
+            self._trials[key] = {"work": dataclasses.asdict(work), "setting": setting, **trial}
+            outcome = f"{trial['step_ms']:,.1f} ms" if "step_ms" in trial else trial["reason"]
+            words = " ".join([work.model, system, *setting.values()])
+            print(f"  {words}: {trial['status']}, {outcome}", flush=True)
+        return self._trials[key]
+
+
+def _positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("it must be at least 1")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    add = parser.add_argument
+    add("store", type=Path)
+    add("workloads", nargs="+", choices=WORKLOADS)
+    results.add_arguments(parser)
+    add("--models", nargs="+", choices=MODELS, default=MODELS)
+    add("--systems", nargs="+", choices=(OURS, *PEERS), default=(OURS, *PEERS))
+    add("--peers", type=Path, default=environments.DEFAULT, help="the peers' environments")
+    add("--threads", type=_positive, default=threads.available())
+    add("--steps", type=_positive, default=20, help="the most timed steps of a measurement")
+    add("--seconds", type=_positive, default=20, help="after which no further step is timed")
+    add("--memory-gb", type=float, default=20, help="a process that takes more is stopped")
+    for name in OVERRIDES:
+        add("--" + name.replace("_", "-"), type=_positive, help="in place of the workload's")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    args = parser.parse_args(arguments)
+    try:
+        described = distgnn.inspect(args.store)
+    except distgnn.UserError as error:
+        parser.error(str(error))
+    overrides = {name: value for name in OVERRIDES if (value := getattr(args, name))}
+    suffix = "".join(f" {name}={value}" for name, value in overrides.items())
+    shared = {
+        "graph": args.label or args.store.absolute().name,
+        "store": {name: described[name] for name in ("nodes", "edges", "features", "fingerprint")},
+        "threads": args.threads,
+        **results.circumstances(),
+    }
+    found, failed = Results(args.out, "compare", KEY), False
+    with tempfile.TemporaryDirectory() as arrays:
+        comparison = Comparison(args, Path(arrays))
+        for name in args.workloads:
+            print(name + suffix, flush=True)
+            for model in args.models:
+                for record in comparison.records(name, Work(model, **WORKLOADS[name] | overrides)):
+                    found.add({**shared, "workload": name + suffix, "model": model, **record})
+                    found.write_page(compare_report.page(found))
+                    failed |= record["status"] == "failed"
+    results.draw(compare_report.plots, found)
+    print(f"The table is in {found.path.with_suffix('.md')}")
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

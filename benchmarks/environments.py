@@ -1,0 +1,52 @@
+"""Builds the peers' environments, each with the torch that it needs.
+
+python -m benchmarks.environments
+"""
+
+import argparse
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+DEFAULT = ROOT / "build" / "peers"
+ENVIRONMENT_OF = {"dgl": "dgl", "graphbolt": "dgl", "pyg": "pyg"}
+DGL = ["torch==2.2.1", "dgl==2.1.0", "torchdata==0.7.1", "numpy<2"]
+DGL_IMPORTS = ["pandas", "pyyaml", "pydantic", "setuptools", "packaging"]
+"""DGL imports these without declaring them."""
+PYG_CONDA = ["python=3.11", "pip", "pytorch=2.7.1=cpu_mkl*", "pyg-lib", "pytorch_sparse", "scipy"]
+PYG = ["torch-geometric==2.8.1"]
+
+
+def python(folder: Path, peer: str) -> Path:
+    return folder.absolute() / ENVIRONMENT_OF[peer] / "bin" / "python"
+
+
+def build(folder: Path, name: str) -> None:
+    prefix = folder.absolute() / name
+    if name == "dgl":
+        create, packages = [sys.executable, "-m", "venv", prefix], DGL + DGL_IMPORTS
+    elif shutil.which("micromamba"):
+        verb = "install" if (prefix / "conda-meta").exists() else "create"
+        create = ["micromamba", verb, "-qy", "-p", prefix, "--override-channels"]
+        create, packages = [*create, "-c", "conda-forge", *PYG_CONDA], PYG
+    else:
+        sys.exit("PyG's samplers need pyg-lib, from conda-forge. Install micromamba.")
+    for command in create, [python(folder, name), "-m", "pip", "install", "-q", *packages]:
+        if subprocess.run(command).returncode:
+            sys.exit(f"The environment {prefix} could not be built.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--peers", type=Path, default=DEFAULT, help="the folder to build in")
+    parser.add_argument("--only", choices=["dgl", "pyg"], help="DGL's holds GraphBolt too")
+    args = parser.parse_args()
+    for name in [args.only] if args.only else ["dgl", "pyg"]:
+        print(f"Building {args.peers / name}", flush=True)
+        build(args.peers, name)
+
+
+if __name__ == "__main__":
+    main()

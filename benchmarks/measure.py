@@ -1,0 +1,64 @@
+"""Takes one measurement in this process: a job as JSON in, its figures as JSON out."""
+
+import importlib
+import json
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Iterator
+from importlib.metadata import distributions
+from pathlib import Path
+from typing import Any
+
+from benchmarks.workloads import OURS, WARM_UP, Job, Work
+
+Step = tuple[float | None, int, int]
+"""The loss, if it trains; then the rows computed and the edges read, over all layers."""
+
+MODULES = {OURS: "ours", "dgl": "with_dgl", "graphbolt": "with_graphbolt", "pyg": "with_pyg"}
+PACKAGES = {OURS, "dgl", "numba", "numpy", "pyg_lib", "torch", "torch_geometric", "torch_sparse"}
+
+
+def peak_bytes() -> int:
+    status = Path("/proc/self/status")
+    if not status.exists():
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # On Linux, getrusage would start from the parent's peak.
+    return 1024 * int(status.read_text().split("VmHWM:")[1].split()[0])
+
+
+def timed(steps: Iterator[Step], count: int, seconds: float) -> tuple[list[float], list[Step]]:
+    """Up to `count` steps. No step starts after `seconds`."""
+    times, found = [], []
+    while len(times) < count and (not times or sum(times) < seconds):
+        started = time.perf_counter()
+        found.append(next(steps))
+        times.append(time.perf_counter() - started)
+    return times, found
+
+
+def measure(job: Job) -> dict[str, Any]:
+    system = importlib.import_module(f"benchmarks.systems.{MODULES[job.system]}")
+    with system.prepared(job) as steps:
+        times, found = timed(steps, WARM_UP, job.seconds / 4)
+        # Beside a peer's step that outlasts the cap, warming up is nothing. Ours may be compiling.
+        if times[0] < job.seconds or job.system == OURS:
+            times, later = timed(steps, job.steps, job.seconds)
+            found += later
+    versions = {each.name.lower().replace("-", "_"): each.version for each in distributions()}
+    return {
+        "step_ms": 1000 * statistics.median(times),
+        "times_ms": [1000 * each for each in times],
+        "peak_bytes": peak_bytes(),
+        # The cap ends systems at different steps, but all take the first.
+        "rows": found[0][1],
+        "edges": found[0][2],
+        "losses": [loss for loss, _, _ in found if loss is not None],
+        "versions": {name: versions[name] for name in sorted(PACKAGES & versions.keys())},
+    }
+
+
+if __name__ == "__main__":
+    fields = json.loads(sys.argv[1])
+    print(json.dumps(measure(Job(**{**fields, "work": Work(**fields["work"])}))))
