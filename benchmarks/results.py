@@ -52,6 +52,9 @@ class Results:
     def add(self, record: Record) -> None:
         latest = {tuple(each[name] for name in self._key): each for each in [*self.records, record]}
         self.records = list(latest.values())
+        self.save()
+
+    def save(self) -> None:
         staged = self.path.with_suffix(".new")
         staged.write_text(json.dumps(self.records, indent=1))
         staged.replace(self.path)

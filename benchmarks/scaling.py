@@ -1,0 +1,134 @@
+"""Measures strong and weak scaling. Any other option goes to `distgnn train`.
+
+python -m benchmarks.scaling store --workers 1,2,4 --out results --epochs 3
+"""
+
+import argparse
+import json
+import math
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import distgnn
+from benchmarks import hosts, results, scaling_report
+from benchmarks.results import Record, Results
+from distgnn.launch import cli
+from distgnn.objects import locate
+from distgnn.options import parse, read_config
+from distgnn.store.format import open_store
+from distgnn.training.options import TrainOptions, recipe
+
+KEY = (*scaling_report.SERIES, "mode", "workers")
+
+
+def _epoch(run: Path, result: Record, steps: int) -> tuple[float, bool]:
+    """Seconds of training in an epoch of `steps`, and whether that is estimated from a step."""
+    lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    epochs = [line for line in lines if "seconds" in line]
+    if len(epochs) > 1:
+        # The first loads kernels and pages, and --max-steps may have cut the last one short.
+        whole = epochs[1:] if result["steps"] >= len(epochs) * epochs[0]["steps"] else epochs[1:-1]
+        if whole:
+            return statistics.median(line["seconds"] for line in whole), False
+        steps = epochs[0]["steps"]
+    return steps * result["step_ms"] / 1000, True
+
+
+def _measure(args: argparse.Namespace, options: dict[str, Any], workers: int, steps: int) -> Record:
+    with tempfile.TemporaryDirectory(dir=args.runs or args.out) as folder:
+        run, config = Path(folder, "run").absolute(), Path(folder, "options.json")
+        if args.own_shards:
+            hosts.train(workers, {**options, "store": args.store, "out": run})
+        else:
+            config.write_text(json.dumps({**options, "workers": workers}))
+            command = ["distgnn", "train", args.store, "--out", run, "--config", config, "--json"]
+            done = subprocess.run([sys.executable, "-m", *command], stdout=subprocess.DEVNULL)
+            if done.returncode:
+                sys.exit(done.returncode)
+        result = distgnn.inspect(run)
+        seconds, estimated = _epoch(run, result, steps)
+    return {"epoch_seconds": seconds, "estimated": estimated, "result": result}
+
+
+def _counts(text: str) -> list[int]:
+    counts = sorted({int(count) for count in text.split(",")})
+    if counts[0] < 1:
+        raise argparse.ArgumentTypeError("each count must be at least 1")
+    return counts
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0], allow_abbrev=False)
+    add = parser.add_argument
+    add("store")
+    results.add_arguments(parser)
+    add("--workers", type=_counts, default=[1, 2], help="worker counts (default: 1,2)")
+    add("--modes", nargs="+", choices=["strong", "weak"], default=["strong", "weak"])
+    add("--own-shards", action="store_true", help="make each worker a host with only its shards")
+    add("--runs", type=Path, help="a folder that all hosts share, for the runs (default: --out)")
+    return parser
+
+
+def _train_options(words: list[str]) -> dict[str, Any]:
+    typed = cli.read(["train", "store", "--out", "run", *words])
+    config = read_config(Path(typed["config"])) if typed.get("config") else {}
+    others = ("verb", "store", "out", "config", "json")
+    options = config | {name: value for name, value in typed.items() if name not in others}
+    options.pop("workers", None)
+    # By default local workers share the cores, and one worker would have them all.
+    return options if options.get("address") else {"threads": 1, **options}
+
+
+def benchmark(args: argparse.Namespace, words: list[str]) -> None:
+    options, store = _train_options(words), open_store(locate(args.store))
+    if args.own_shards and options.get("address"):
+        raise distgnn.UserError("--own-shards runs on this machine. On a cluster, use --memory.")
+    plan, manifest = recipe(parse(TrainOptions, options), store), store.manifest
+    by_clusters = plan.sampler == "cluster"
+    items = len(manifest.cluster_sizes) if by_clusters else manifest.splits["train"]
+    if "weak" in args.modes and plan.batch * args.workers[-1] > items:
+        raise distgnn.UserError(
+            f"A batch of {plan.batch:,} for each of {args.workers[-1]} workers is more than the "
+            f"store's {items:,}. Lower the batch, or pass --modes strong."
+        )
+    where = "a Ray cluster" if options.get("address") else "one host"
+    shared = {
+        "graph": args.label or Path(args.store).absolute().name,
+        "where": "hosts on loopback with their own shards" if args.own_shards else where,
+        "options": " ".join(f"{name}={value}" for name, value in sorted(options.items())),
+        **results.circumstances(),
+    }
+    found, measured = Results(args.out, "scaling", KEY), {}
+    for mode in args.modes:
+        for workers in args.workers:
+            batch = plan.batch * (workers if mode == "weak" else 1)
+            if (workers, batch) not in measured:
+                print(f"{mode} scaling, workers: {workers}", flush=True)
+                sized = options | {"clusters_per_batch" if by_clusters else "batch_size": batch}
+                measured[workers, batch] = _measure(args, sized, workers, math.ceil(items / batch))
+            found.add(
+                {**shared, "mode": mode, "workers": workers, "batch": batch}
+                | measured[workers, batch]
+            )
+            scaling_report.add_speed_ups(found)
+            found.save()
+            found.write_page(scaling_report.page(found))
+    results.draw(scaling_report.plots, found)
+    print(f"The table is in {found.path.with_suffix('.md')}")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = _parser()
+    try:
+        benchmark(*parser.parse_known_args(arguments))
+    except distgnn.UserError as error:
+        parser.error(str(error))
+
+
+if __name__ == "__main__":
+    main()
