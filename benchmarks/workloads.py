@@ -65,7 +65,7 @@ WORKLOADS: dict[str, dict[str, Any]] = {
 
 def choices(peer: str, work: Work, sparse: bool) -> dict[str, tuple[str, ...]]:
     """The settings to try for a peer. It starts from the first value of each."""
-    found = {"heap": ("default", "kept")}
+    found = {}
     if sparse:
         found["features"] = ("sparse", "dense")
     if work.sampler in ("cluster", "full"):
@@ -76,4 +76,4 @@ def choices(peer: str, work: Work, sparse: bool) -> dict[str, tuple[str, ...]]:
         found["ids"] = ("int64", "int32")
     elif work.model != "gat":
         found["adjacency"] = ("torch_sparse", "csr")
-    return found
+    return found | {"heap": ("default", "kept")}

@@ -3,6 +3,7 @@
 from typing import Any
 
 import dgl
+import torch
 from dgl.nn import GATConv, GraphConv, SAGEConv
 from torch import Tensor, nn
 
@@ -35,7 +36,8 @@ class DGL(Peer):
     def sample(self, graph: Any, seeds: Tensor, fanout: list[int]) -> tuple[Tensor, list[Any]]:
         # A sampler keeps its relabelling table from one call to the next.
         if (key := tuple(fanout)) not in self._samplers:
-            self._samplers[key] = dgl.dataloading.NeighborSampler(fanout[::-1], fused=True)
+            fused = self.ids == torch.int64  # With int32 ids, its blocks are corrupt.
+            self._samplers[key] = dgl.dataloading.NeighborSampler(fanout[::-1], fused=fused)
         inputs, _, blocks = self._samplers[key].sample_blocks(graph, seeds)
         return inputs, blocks
 
