@@ -42,8 +42,8 @@ def measure(job: Job) -> dict[str, Any]:
     system = importlib.import_module(f"benchmarks.systems.{MODULES[job.system]}")
     with system.prepared(job) as steps:
         times, found = timed(steps, WARM_UP, job.seconds / 4)
-        # Beside a peer's step that outlasts the cap, warming up is nothing. Ours may be compiling.
-        if times[0] < job.seconds or job.system == OURS:
+        # A peer's layer-wise pass may take minutes, and keeps nothing that would speed up the next.
+        if times[0] < job.seconds or job.setting.get("rows") != "pieces":
             times, later = timed(steps, job.steps, job.seconds)
             found += later
     versions = {each.name.lower().replace("-", "_"): each.version for each in distributions()}

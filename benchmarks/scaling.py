@@ -18,6 +18,7 @@ import distgnn
 from benchmarks import hosts, results, scaling_report
 from benchmarks.results import Record, Results
 from distgnn.launch import cli
+from distgnn.meter import TIMES
 from distgnn.objects import locate
 from distgnn.options import parse, read_config
 from distgnn.store.format import open_store
@@ -26,17 +27,22 @@ from distgnn.training.options import TrainOptions, recipe
 KEY = (*scaling_report.SERIES, "mode", "workers")
 
 
-def _epoch(run: Path, result: Record, steps: int) -> tuple[float, bool]:
-    """Seconds of training in an epoch of `steps`, and whether that is estimated from a step."""
+def _times(run: Path, step_ms: float, steps: int) -> Record:
+    """Of training. The first epoch loads kernels and pages, so it counts only if it is alone."""
     lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
-    epochs = [line for line in lines if "seconds" in line]
-    if len(epochs) > 1:
-        # The first loads kernels and pages, and --max-steps may have cut the last one short.
-        whole = epochs[1:] if result["steps"] >= len(epochs) * epochs[0]["steps"] else epochs[1:-1]
-        if whole:
-            return statistics.median(line["seconds"] for line in whole), False
-        steps = epochs[0]["steps"]
-    return steps * result["step_ms"] / 1000, True
+    first, *later = [line for line in lines if "seconds" in line]
+    taken = later[-1]["steps"] - first["steps"] if later else first["steps"]
+    breakdown = {
+        name: 1000 * sum(line["time"][name] for line in later or [first]) / taken for name in TIMES
+    }
+    # --max-steps may have cut the last epoch short.
+    whole = later if taken >= len(later) * first["steps"] else later[:-1]
+    seconds = [line["seconds"] for line in whole] or [steps * step_ms / 1000]
+    return {
+        "epoch_seconds": statistics.median(seconds),
+        "estimated": not whole,
+        "breakdown_ms": breakdown,
+    }
 
 
 def _measure(args: argparse.Namespace, options: dict[str, Any], workers: int, steps: int) -> Record:
@@ -51,8 +57,7 @@ def _measure(args: argparse.Namespace, options: dict[str, Any], workers: int, st
             if done.returncode:
                 sys.exit(done.returncode)
         result = distgnn.inspect(run)
-        seconds, estimated = _epoch(run, result, steps)
-    return {"epoch_seconds": seconds, "estimated": estimated, "result": result}
+        return {**_times(run, result["step_ms"], steps), "result": result}
 
 
 def _counts(text: str) -> list[int]:

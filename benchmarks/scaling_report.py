@@ -28,13 +28,6 @@ def add_speed_ups(results: Results) -> None:
                 run["efficiency"] = run["speed_up"] * runs[0]["workers"] / run["workers"]
 
 
-def _breakdown(run: Record) -> dict[str, float]:
-    """Milliseconds a step."""
-    result = run["result"]
-    times = {name: time for name, time in result["time"].items() if name != "evaluation"}
-    return {name: 1000 * time / result["steps"] for name, time in times.items()}
-
-
 def _row(run: Record) -> dict[str, Any]:
     result = run["result"]
     peak, test = result.get("peak_bytes"), result["metrics"].get("test")
@@ -45,7 +38,7 @@ def _row(run: Record) -> dict[str, Any]:
         "Speed-up": f"{run['speed_up']:.2f}x",
         "Efficiency": f"{run['efficiency']:.0%}",
         "Step ms": f"{result['step_ms']:,.1f}",
-        **{f"`{name}`": f"{time:,.1f}" for name, time in _breakdown(run).items()},
+        **{f"`{name}`": f"{time:,.1f}" for name, time in run["breakdown_ms"].items()},
         "Remote MB a step": f"{result['traffic']['remote_bytes'] / result['steps'] / 1e6:,.2f}",
         "Graph GB a host": f"{max(host['bytes'] for host in result['by_host']) / 1e9:.2f}",
         "Peak GB a worker": f"{peak / 1e9:.2f}" if peak else "",
@@ -82,7 +75,7 @@ def plots(results: Results) -> None:
                 gain.plot(workers, [run["speed_up"] for run in runs], "o-", label="measured")
                 gain.set(ylabel="Speed-up", xticks=workers, ylim=(0, None))
                 gain.legend()
-                breakdowns = [_breakdown(run) for run in runs]
+                breakdowns = [run["breakdown_ms"] for run in runs]
                 width = 0.8 / len(breakdowns[0])
                 for number, name in enumerate(breakdowns[0]):
                     places = [at - 0.4 + (number + 0.5) * width for at in range(len(runs))]

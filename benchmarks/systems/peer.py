@@ -168,9 +168,8 @@ class Peer(ABC):
 
         return itertools.starmap(step, batches)
 
-    @torch.no_grad()
     def _inference(self) -> Iterator[Step]:
-        self.layers.eval()
+        self.layers.eval().requires_grad_(False)
         layers, edges = self.work.layers, int(self.indptr[-1])
         whole = None if self.trims else self.whole(self.graph)
         while True:

@@ -30,7 +30,9 @@ class DGL(Peer):
         self._samplers: dict[tuple[int, ...], Any] = {}
 
     def graph_of(self, indptr: Tensor, indices: Tensor) -> Any:
-        arrays = indptr, indices, indices[:0]
+        # Only attention on the whole graph reads edge ids, which take as much memory as the edges.
+        numbered = self.work.model == "gat" and not self.trims
+        arrays = indptr, indices, torch.arange(len(indices) * numbered, dtype=self.ids)
         return dgl.graph(("csc", arrays), num_nodes=len(indptr) - 1, idtype=self.ids)
 
     def sample(self, graph: Any, seeds: Tensor, fanout: list[int]) -> tuple[Tensor, list[Any]]:
