@@ -55,7 +55,9 @@ def measure(job: Job) -> dict[str, Any]:
         "rows": found[0][1],
         "edges": found[0][2],
         "losses": [loss for loss, _, _ in found if loss is not None],
-        "versions": {name: versions[name] for name in sorted(PACKAGES & versions.keys())},
+        "versions": {
+            name: versions[name] for name in sorted(PACKAGES & {*versions} & {*sys.modules})
+        },
     }
 
 

@@ -17,7 +17,6 @@ from benchmarks.workloads import Job
 class Graph(NamedTuple):
     indptr: Tensor
     indices: Tensor
-    norm: Tensor
 
 
 class Block(NamedTuple):
@@ -57,7 +56,7 @@ class PyG(Peer):
             self.piece_edges = (1 << 29) // job.work.hidden
 
     def graph_of(self, indptr: Tensor, indices: Tensor) -> Graph:
-        return Graph(indptr, indices, (indptr.diff() + 1).rsqrt())
+        return Graph(indptr, indices)
 
     def sample(self, graph: Graph, seeds: Tensor, fanout: list[int]) -> tuple[Tensor, list[Block]]:
         src, dst, inputs, _, nodes, edges = pyg_lib.sampler.neighbor_sample(
@@ -65,29 +64,26 @@ class PyG(Peer):
         )
         shapes = itertools.pairwise(itertools.accumulate(nodes))
         blocks = [
-            self._block(src[:count], dst[:count], shape, graph, inputs)
+            self._block(src[:count], dst[:count], shape)
             for count, shape in zip(itertools.accumulate(edges), shapes, strict=True)
         ]
         return inputs, blocks[::-1]
 
     def induced(self, nodes: Tensor) -> Graph:
-        indptr, indices, _ = pyg_lib.sampler.subgraph(*self.graph[:2], nodes, return_edge_id=False)
+        indptr, indices, _ = pyg_lib.sampler.subgraph(*self.graph, nodes, return_edge_id=False)
         return self.graph_of(indptr, indices)
 
     def whole(self, graph: Graph) -> Block:
-        count = len(graph.norm)
-        return self._block(graph.indices, ptr2index(graph.indptr), (count, count), graph, ...)
+        count = len(graph.indptr) - 1
+        return self._block(graph.indices, ptr2index(graph.indptr), (count, count))
 
-    def _block(
-        self, src: Tensor, dst: Tensor, shape: tuple[int, int], graph: Graph, inputs: Any
-    ) -> Block:
+    def _block(self, src: Tensor, dst: Tensor, shape: tuple[int, int]) -> Block:
         """`dst` is sorted, and `shape` counts the destinations, then the sources."""
         if self.work.model == "gat":
             return Block(torch.stack([src, dst]), shape[0], len(src))
         indptr, weights = index2ptr(dst, shape[0]), None
         if self.work.model == "gcn":
-            norm = graph.norm[inputs]
-            weights = (norm[src] * norm[dst]).to(self.dtype)
+            weights = (src.bincount()[src] * indptr.diff()[dst]).rsqrt().to(self.dtype)
         if self.job.setting["adjacency"] == "csr":
             weights = torch.ones(len(src), dtype=self.dtype) if weights is None else weights
             adjacency = torch.sparse_csr_tensor(indptr, src, weights, shape)
