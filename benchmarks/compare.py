@@ -78,7 +78,7 @@ class Comparison:
             trial = process.run(job, args.peers, args.memory_gb * 1e9)
             self._trials[key] = {"work": dataclasses.asdict(work), "setting": setting, **trial}
             outcome = f"{trial['step_ms']:,.1f} ms" if "step_ms" in trial else trial["reason"]
-            words = " ".join([work.model, system, *setting.values()])
+            words = " ".join([work.model, work.sampler, system, *setting.values()])
             print(f"  {words}: {trial['status']}, {outcome}", flush=True)
         return self._trials[key]
 
