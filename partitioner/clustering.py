@@ -32,8 +32,6 @@ GROWTH = 32
 """The most that one round of shrinking multiplies a node's size by."""
 EDGES_KEPT = 16
 """Of a graph that stays large, METIS sees each node's heaviest edges only."""
-HEARD = 24
-"""Where parts are far larger than groups, a node asks only so many neighbours which to join."""
 ROUNDS = 3
 
 
@@ -144,7 +142,6 @@ def _groups(graph: Adjacency, loads: Loads, parts: int, key: int) -> Ints | None
         return None
     group = np.arange(graph.nodes, dtype=np.int32)
     bounds = Bounds(np.zeros_like(loads), np.full_like(loads, limit))
-    heard = HEARD if limit == GROWTH and not len(graph.weights) else 2**31
-    moves.propagate(graph, loads, group, bounds, ROUNDS, key, heard)
+    moves.propagate(graph, loads, group, bounds, ROUNDS, key)
     number = np.cumsum(np.bincount(group) > 0, dtype=np.int32) - 1
     return number[group] if 2 * number[-1] < graph.nodes else None

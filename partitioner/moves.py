@@ -37,31 +37,24 @@ def part_loads(loads: Loads, part: Ints, parts: int) -> Loads:
 
 
 def propagate(
-    graph: Adjacency,
-    loads: Loads,
-    part: Ints,
-    bounds: Bounds,
-    rounds: int,
-    key: int,
-    heard: int = 2**31,
+    graph: Adjacency, loads: Loads, part: Ints, bounds: Bounds, rounds: int, key: int
 ) -> None:
     """Label propagation, in place: each node joins the part that most of its edges lead to.
 
-    Nodes choose a batch at a time, on any number of threads, and then move in turn. A node with more
-    than `heard` edges asks only a sample of them.
+    Nodes choose a batch at a time, on any number of threads, and then move in turn.
     """
     held = part_loads(loads, part, len(bounds.cap))
     degree = np.diff(graph.indptr)
     # Small nodes go first, so that they gather before the hubs choose among them.
     order = np.argsort(np.frexp(degree)[1].astype(np.int8), kind="stable")
-    costs = np.minimum(degree[order], heard) + 1
+    costs = degree[order] + 1
     batches = ranges(costs, int(costs.sum()) // BATCHES + 1)
     state = loads, part, held, *bounds
     for turn in range(rounds):
         moved = 0
         for start, stop in batches:
             nodes, choices = order[start:stop], np.empty((stop - start, 2), np.int32)
-            how = heard, draw(key, turn), choices
+            how = draw(key, turn), choices
             threads.over_ranges(_choose, len(nodes), 20 * costs[start], nodes, *graph, *state, *how)
             moved += _follow(nodes, choices, *state)
         if moved < SETTLED * graph.nodes:
@@ -125,7 +118,6 @@ def _choose(
     held: Loads,
     floor: Loads,
     cap: Loads,
-    heard: int,
     key: int,
     choices: Loads,
 ) -> None:
@@ -135,7 +127,7 @@ def _choose(
     """
     longest = 0
     for k in range(start, stop):
-        longest = max(longest, min(heard, indptr[nodes[k] + 1] - indptr[nodes[k]]))
+        longest = max(longest, indptr[nodes[k] + 1] - indptr[nodes[k]])
     size = 64
     while size < min(4 * longest, len(held)):
         size *= 2
@@ -147,9 +139,7 @@ def _choose(
         for line in range(4):
             prefetch(address(indices, coming + 16 * line))
         node = nodes[k]
-        first, degree, salt = indptr[node], indptr[node + 1] - indptr[node], draw(key, node)
-        edges = min(degree, heard)
-        first += salt % (degree - edges + 1)
+        first, edges, salt = indptr[node], indptr[node + 1] - indptr[node], draw(key, node)
         for edge in range(edges):
             asked[edge] = part[indices[first + edge]]
         count = 0

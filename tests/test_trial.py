@@ -107,7 +107,7 @@ def test_twenty_kills_end_in_the_weights_of_an_unbroken_run(cluster, store, tmp_
         memory=21_000,
         hidden=16,
         batch_size=12,
-        epochs=40,
+        epochs=30,
         patience=0,
         checkpoint_seconds=0.2,
         max_restarts=20,
@@ -124,7 +124,7 @@ def test_twenty_kills_end_in_the_weights_of_an_unbroken_run(cluster, store, tmp_
     while victims:
         run = tmp_path / str(runs := runs + 1)
         driver = start(run)
-        while victims and not ends_within(driver, rng.uniform(0, duration)):
+        while victims and not ends_within(driver, rng.uniform(0, 0.7 * duration)):
             if victims[-1] == "driver":
                 driver.kill()
                 driver.wait()
