@@ -34,6 +34,7 @@ class Block:
         dst_degree: [destinations] int32, incoming edges in the stored graph, sampled or not.
         src_norm: [sources] float32, (stored degree + 1) ** -0.5 for each row of `x`.
         key: keys the dropout of this layer's output; see `hashing`.
+        dtype: of what the kernels make of these edges, float32 or bfloat16. Sums are float32.
         derived: what ops have computed from the edges, kept for blocks that are used again.
     """
 
@@ -44,6 +45,7 @@ class Block:
     dst_degree: Tensor
     src_norm: Tensor
     key: int = 0
+    dtype: torch.dtype = torch.float32
     derived: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @property

@@ -1,6 +1,6 @@
 """The differentiable ops that layers call. `reference` defines each of them.
 
-Float32 tensors on the CPU go to the kernels, and all others to the reference.
+Float32 and bfloat16 tensors on the CPU go to the kernels, and all others to the reference.
 """
 
 from typing import Any
@@ -18,7 +18,7 @@ from distgnn.ops.sparse import Input, SparseRows
 
 
 def has_kernels(x: Tensor) -> bool:
-    return x.is_cpu and x.dtype == torch.float32
+    return x.is_cpu and x.dtype in (torch.float32, torch.bfloat16)
 
 
 def _check_rows(block: Block, x: Tensor) -> None:
@@ -72,13 +72,13 @@ def layer_norm(x: Tensor, weight: Tensor) -> Tensor:
 class _Aggregate(Function):
     @staticmethod
     def forward(ctx: Any, block: Block, x: Tensor, norm: Norm, layout: Layout) -> Tensor:
-        ctx.block, ctx.norm, ctx.columns = block, norm, x.shape[1]
+        ctx.block, ctx.norm, ctx.like = block, norm, (x.shape[1], x.dtype)
         return aggregation.forward(block, x, norm, layout)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> Any:
-        d_x = aggregation.backward(ctx.block, grad.contiguous(), ctx.norm, ctx.columns)
+        d_x = aggregation.backward(ctx.block, grad.contiguous(), ctx.norm, *ctx.like)
         return None, d_x, None, None
 
 
@@ -125,7 +125,7 @@ class _Dense(Function):
             d_x = x.detach()
             increment_version(x)  # A second backward pass is then an error, not a wrong result.
         elif of_x:
-            d_x = buffers.empty(*x.shape)
+            d_x = buffers.empty(*x.shape, dtype=x.dtype)
         d_weight, d_bias = dense.backward(grad, x, weight, out, ctx.rate, d_x)
         return d_x, d_weight, d_bias if of_bias else None, None, None
 

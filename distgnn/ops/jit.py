@@ -28,6 +28,8 @@ Ints = Annotated[NDArray[np.int32], types.int32[::1]]
 Longs = Annotated[NDArray[np.int64], types.int64[::1]]
 Vector = Annotated[NDArray[np.float32], types.float32[::1]]
 Matrix = Annotated[NDArray[np.float32], types.float32[:, ::1]]
+Rows = Annotated[NDArray[Any], types.float32[:, ::1], types.uint16[:, ::1]]
+"""A matrix of float32, or of the bits of bfloat16, which NumPy and Numba have no type for."""
 
 _SCALARS = {int: types.int64, float: types.float32, bool: types.bool_}
 # NaN and infinity keep their meaning, so that a run that diverges is noticed.
@@ -47,13 +49,15 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
     CPU tensors may be passed for arrays. Another dtype or layout is a `TypeError`.
     """
+    choices = [
+        (_SCALARS[kind],) if kind in _SCALARS else kind.__metadata__
+        for kind in (entry.annotation for entry in inspect.signature(function).parameters.values())
+    ]
+    either = [place for place, kinds in enumerate(choices) if len(kinds) > 1]
 
     @functools.cache
-    def compiled() -> Callable[..., Any]:
-        signature = tuple(
-            _SCALARS.get(parameter.annotation) or parameter.annotation.__metadata__[0]
-            for parameter in inspect.signature(function).parameters.values()
-        )
+    def compiled(*halves: int) -> Callable[..., Any]:
+        signature = tuple(kinds[place in halves] for place, kinds in enumerate(choices))
         folder = cache_folder() / "kernels" / _fingerprint()
         folder.mkdir(parents=True, exist_ok=True)
         # Numba does not lock its cache, and reads the folder from a global setting.
@@ -66,9 +70,19 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
-        return compiled()(*[a.numpy(force=True) if hasattr(a, "numpy") else a for a in args])
+        values = [array(value) if hasattr(value, "numpy") else value for value in args]
+        return compiled(*[place for place in either if values[place].itemsize == 2])(*values)
 
     return call
+
+
+def array(tensor: Any) -> NDArray[Any]:
+    """A CPU tensor's memory."""
+    if tensor.element_size() == 2:
+        import torch  # The partitioner does without it.
+
+        tensor = tensor.view(torch.uint16)
+    return tensor.numpy(force=True)
 
 
 @functools.cache

@@ -48,9 +48,10 @@ class Sampler:
         shared: bool = False,
         seed: int = 0,
         device: torch.device | None = None,
+        dtype: torch.dtype = torch.float32,
     ) -> None:
         self._graph, self._fanouts, self._shared, self._seed = graph, fanouts, shared, seed
-        self._device = device or torch.device("cpu")
+        self._device, self._dtype = device or torch.device("cpu"), dtype
         self._numbering = Numbering(graph.num_nodes)
         self._repeated: tuple[Tensor, Batch] | None = None
 
@@ -68,7 +69,9 @@ class Sampler:
                 self._repeated = seeds, self._expand(mine, step, None)
             blocks, x = self._repeated[1]
         keys = (key(self._seed, Purpose.DROPOUT, step, layer) for layer in range(len(blocks)))
-        return Batch([replace(b, key=k) for b, k in zip(blocks, keys, strict=True)], x)
+        return Batch(
+            [replace(b, key=k, dtype=self._dtype) for b, k in zip(blocks, keys, strict=True)], x
+        )
 
     def _expand(self, nodes: Tensor, step: int, inside: Tensor | None) -> Batch:
         graph, features = self._graph, self._graph.features

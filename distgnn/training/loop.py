@@ -48,6 +48,8 @@ def train(store: Store, record: Run, folder: Place, interval: float, seat: Seat)
         return chances.in_training(graph, examples, recipe.fanout, recipe.batch, by_clusters)
 
     with cores.computing(seat.threads), torch.enable_grad():
+        if recipe.precision == "bf16" and seat.device != "cpu":
+            raise UserError("--precision bf16 is for CPUs. Leave it out, or add --device cpu.")
         # A damaged store is found here, before a model that is to be replaced is lost.
         graph, memory, plan = place(store, seat.host, seat.memory, likely)
         trainer = Trainer(graph, recipe, torch.device(seat.device), memory)

@@ -101,7 +101,9 @@ class TrainOptions(Hardware):
     )
     no_eval: bool = option(False, "skip validation and testing, and keep the last model")
     seed: int = seed_option()
-    precision: Literal["fp32"] = option("fp32", "the type of weights and activations")
+    precision: Literal["fp32", "bf16"] = option(
+        "fp32", "the type of activations in training, on CPUs"
+    )
     checkpoint_seconds: float = option(60, "the most time between checkpoints", ge=0)
     overwrite: bool = option(False, "start afresh, in place of the run that is at --out")
 
@@ -155,6 +157,7 @@ class Recipe:
     patience: int
     evaluate: bool
     seed: int
+    precision: str = "fp32"
 
 
 def recipe(options: TrainOptions, store: "Store") -> Recipe:
@@ -193,6 +196,7 @@ def recipe(options: TrainOptions, store: "Store") -> Recipe:
         patience=max(5, math.ceil(100 / steps)) if options.patience is None else options.patience,
         evaluate=not options.no_eval,
         seed=options.seed,
+        precision=options.precision,
     )
 
 

@@ -30,7 +30,10 @@ class Trainer:
         self.graph, self.recipe, self.task = graph, recipe, NodeClassification(graph)
         self.meter, self._memory = graph.peers.meter, memory
         self.model = new_model(recipe.architecture, recipe.seed).to(device)
-        self.sampler = Sampler(graph, recipe.fanout, recipe.sampler == "labor", recipe.seed, device)
+        dtype = torch.bfloat16 if recipe.precision == "bf16" else torch.float32
+        self.sampler = Sampler(
+            graph, recipe.fanout, recipe.sampler == "labor", recipe.seed, device, dtype
+        )
         self.optimiser = Adam(self.model.parameters(), recipe.lr, recipe.weight_decay)
         self._synchronised: nn.Module = self.model
         self._train, self._last_gradient = self.task.examples("train"), 0.0
@@ -68,7 +71,7 @@ class Trainer:
                 self.model.train()
             self.optimiser.zero_grad()
             mine = seeds[group.share(len(seeds))]
-            loss = self.task.loss(mine, self._synchronised(*batch)) / len(seeds)
+            loss = self.task.loss(mine, self._synchronised(*batch).float()) / len(seeds)
             # DDP averages over the workers, but each holds a part of one sum.
             (loss * group.size()).backward()
             if group.size() > 1:

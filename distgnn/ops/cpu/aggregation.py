@@ -1,14 +1,15 @@
 """`reference.aggregate`. Its backward pass is the same kernel on the transposed block."""
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from distgnn.ops import threads
 from distgnn.ops.block import Block, Layout, Norm
 from distgnn.ops.cpu import buffers
-from distgnn.ops.cpu.simd import GROUP, prefetch_row, weighted_sum
+from distgnn.ops.cpu.simd import GROUP, kind_of, prefetch_row, settle, sum_address, weighted_sum
 from distgnn.ops.cpu.transpose import transposed
-from distgnn.ops.jit import Ints, Longs, Matrix, Vector, address, kernel, prefetch
+from distgnn.ops.jit import Ints, Longs, Rows, Vector, address, kernel, prefetch
 
 AHEAD = 12
 """How many edges ahead a source's row is prefetched."""
@@ -17,7 +18,9 @@ _ONES = np.empty(0, np.float32)
 
 def forward(block: Block, x: Tensor, norm: Norm, layout: Layout) -> Tensor:
     width = x.shape[1] // 2 if layout == "split" else x.shape[1]
-    out = buffers.empty(block.num_dst, 2 * width if layout == "concat" else width)
+    out = buffers.empty(
+        block.num_dst, 2 * width if layout == "concat" else width, dtype=block.dtype
+    )
     dst, src, own = block.scales(norm)
     edges = block.indptr.numpy(), block.indices, block.dst_rows
     scales = dst, _ONES if src is None else src, own
@@ -25,9 +28,9 @@ def forward(block: Block, x: Tensor, norm: Norm, layout: Layout) -> Tensor:
     return out
 
 
-def backward(block: Block, grad: Tensor, norm: Norm, columns: int) -> Tensor:
-    """The gradient of an `x` that has so many `columns`."""
-    out = buffers.empty(block.num_src, columns)
+def backward(block: Block, grad: Tensor, norm: Norm, columns: int, dtype: torch.dtype) -> Tensor:
+    """The gradient of an `x` that has so many `columns` of `dtype`."""
+    out = buffers.empty(block.num_src, columns, dtype=dtype)
     dst, src, own = block.scales(norm)
     by_source = transposed(block)
     own_by_source = np.zeros(block.num_src, np.float32)
@@ -48,31 +51,33 @@ def _aggregate(
     row_scale: Vector,
     column_scale: Vector,
     own_scale: Vector,
-    x: Matrix,
-    out: Matrix,
+    x: Rows,
+    out: Rows,
 ) -> None:
     """Where `x` or `out` is twice as wide as the other, its right half is for the neighbours."""
     width = min(x.shape[1], out.shape[1])
-    x_shift, out_shift = 4 * (x.shape[1] - width), 4 * (out.shape[1] - width)
+    kind, size, sums = kind_of(x), x.itemsize * width, np.empty(out.shape[1], np.float32)
+    x_shift, out_shift = x.strides[0] - size, 4 * (out.shape[1] - width)
     rows, weights = np.empty(GROUP, np.int64), np.empty(GROUP, np.float32)
     last_edge = indptr[stop] - 1
     for i in range(start, stop):
-        prefetch_row(address(x, own[min(i + 2, stop - 1)]), width)
+        prefetch_row(address(x, own[min(i + 2, stop - 1)]), size)
         rows[0], weights[0] = address(x, own[i]), own_scale[i]
-        count, add = int(own[i] >= 0), False
+        count, add, target = int(own[i] >= 0), False, sum_address(out, i, sums)
         if out_shift:
-            weighted_sum(address(out, i), rows, weights, count, width, add)
+            weighted_sum(target, rows, kind, weights, count, width, add)
             count = 0
         scale = row_scale[i] if len(row_scale) else np.float32(1)
         edge, end = indptr[i], indptr[i + 1]
         while edge < end or not add:
             while edge < end and count < GROUP:
                 coming = indices[min(edge + AHEAD, last_edge)]
-                prefetch_row(address(x, coming) + x_shift, width)
+                prefetch_row(address(x, coming) + x_shift, size)
                 rows[count], weights[count] = address(x, indices[edge]) + x_shift, scale
                 if len(column_scale):
                     prefetch(address(column_scale, coming))
                     weights[count] *= column_scale[indices[edge]]
                 count, edge = count + 1, edge + 1
-            weighted_sum(address(out, i) + out_shift, rows, weights, count, width, add)
+            weighted_sum(target + out_shift, rows, kind, weights, count, width, add)
             count, add = 0, True
+        settle(out, i, sums)

@@ -11,15 +11,23 @@ from distgnn.ops import threads
 from distgnn.ops.block import Block
 from distgnn.ops.cpu import buffers
 from distgnn.ops.cpu.aggregation import AHEAD
-from distgnn.ops.cpu.simd import dot, prefetch_row, weighted_sum
+from distgnn.ops.cpu.simd import (
+    FLOAT,
+    dots,
+    kind_of,
+    prefetch_row,
+    settle,
+    sum_address,
+    weighted_sum,
+)
 from distgnn.ops.cpu.transpose import transposed
-from distgnn.ops.jit import Ints, Longs, Matrix, Vector, address, helper, kernel
+from distgnn.ops.jit import Ints, Longs, Matrix, Rows, Vector, address, helper, kernel
 from distgnn.ops.reference import SLOPE
 
 
 def forward(block: Block, x: Tensor, a_src: Tensor, a_dst: Tensor) -> tuple[Tensor, Tensor]:
     """Also returns the [slots, heads] weights, negated where the score was on the leaky side."""
-    out = buffers.empty(block.num_dst, a_src.numel())
+    out = buffers.empty(block.num_dst, a_src.numel(), dtype=block.dtype)
     alpha = buffers.empty(block.num_dst + block.num_edges, len(a_src))
     edges = block.indptr.numpy(), block.indices, block.dst_rows
     arrays = block.stands_for(), x, a_src, a_dst, alpha, out
@@ -40,7 +48,7 @@ def backward(
     d_src, d_dst = torch.from_numpy(np.sum(parts, axis=0)).chunk(2)
     if not of_x:
         return None, d_src, d_dst
-    d_x = buffers.empty(*x.shape)
+    d_x = buffers.empty(*x.shape, dtype=x.dtype)
     by_source = transposed(block, with_edges=True)
     arrays = block.indptr, grad, a_src, a_dst, alpha, d_score, d_own, d_x
     threads.over_ranges(_by_source, by_source.indptr, cost, *by_source, *arrays)
@@ -56,13 +64,13 @@ def _longest(indptr: Longs, start: int, stop: int) -> int:
 
 
 @helper
-def _list_rows(rows: Longs, i: int, indptr: Longs, indices: Ints, own: Ints, x: Matrix) -> int:
+def _list_rows(rows: Longs, i: int, indptr: Longs, indices: Ints, own: Ints, x: Rows) -> int:
     """Put the addresses of destination `i` and its sources in `rows`, and count them."""
-    prefetch_row(address(x, own[min(i + 2, len(own) - 1)]), x.shape[1])
+    prefetch_row(address(x, own[min(i + 2, len(own) - 1)]), x.strides[0])
     rows[0] = address(x, own[i])
     count = 1
     for edge in range(indptr[i], indptr[i + 1]):
-        prefetch_row(address(x, indices[min(edge + AHEAD, len(indices) - 1)]), x.shape[1])
+        prefetch_row(address(x, indices[min(edge + AHEAD, len(indices) - 1)]), x.strides[0])
         rows[count] = address(x, indices[edge])
         count += 1
     return count
@@ -76,36 +84,42 @@ def _attend(
     indices: Ints,
     own: Ints,
     stands_for: Vector,
-    x: Matrix,
+    x: Rows,
     a_src: Matrix,
     a_dst: Matrix,
     alpha: Matrix,
-    out: Matrix,
+    out: Rows,
 ) -> None:
-    heads, width = a_src.shape
-    head_step = 4 * width if x.shape[1] > width else 0
-    room = _longest(indptr, start, stop) + 1
+    (heads, width), kind = a_src.shape, kind_of(x)
+    head_step = x.itemsize * width if x.shape[1] > width else 0
+    room = _longest(indptr, start, stop) + 3
     rows, scores = np.empty(room, np.int64), np.empty(room, np.float32)
-    weights = np.empty(room, np.float32)
+    weights, sums = np.empty(room, np.float32), np.empty(out.shape[1], np.float32)
     for i in range(start, stop):
-        count, slot = _list_rows(rows, i, indptr, indices, own, x), indptr[i] + i
+        count, slot = _list_rows(rows, i, indptr, indices, own, x), np.uint64(indptr[i] + i)
+        edges = range(np.uint64(count))
         for head in range(heads):
-            offset = dot(rows[0], address(a_dst, head), width)
-            top = np.float32(-np.inf)
-            for k in range(count):
-                score = offset + dot(rows[k], address(a_src, head), width)
-                scores[k] = score * (np.float32(1) if score > 0 else np.float32(SLOPE))
+            dots(weights, rows, kind, 1, address(a_dst, head), FLOAT, width)
+            dots(scores, rows, kind, count, address(a_src, head), FLOAT, width)
+            offset, top = weights[0], np.float32(-np.inf)
+            for k in edges:
+                score = offset + scores[k]
+                scores[k] = max(score, score * np.float32(SLOPE))
                 top = max(top, scores[k])
             total = np.float32(0)
-            for k in range(count):
+            for k in edges:
                 weights[k] = np.exp(scores[k] - top) * (stands_for[i] if k else np.float32(1))
                 total += weights[k]
-            for k in range(count):
+            for k in edges:
                 weights[k] /= total
-                alpha[slot + k, head] = weights[k] if scores[k] > 0 else -weights[k]
-            weighted_sum(address(out, i) + 4 * width * head, rows, weights, count, width, False)
+                alpha[slot + k, head] = weights[k] * (
+                    np.float32(2) * np.float32(scores[k] > 0) - np.float32(1)
+                )
+            target = sum_address(out, i, sums) + 4 * width * head
+            weighted_sum(target, rows, kind, weights, count, width, False)
             for k in range(count if head_step else 0):
                 rows[k] += head_step
+        settle(out, i, sums)
 
 
 @kernel
@@ -115,8 +129,8 @@ def _by_destination(
     indptr: Longs,
     indices: Ints,
     own: Ints,
-    x: Matrix,
-    grad: Matrix,
+    x: Rows,
+    grad: Rows,
     alpha: Matrix,
     d_score: Matrix,
     d_own: Matrix,
@@ -125,30 +139,33 @@ def _by_destination(
 
     Returns this range's share of the gradient of `a_src`, stacked on that of `a_dst`.
     """
-    heads = alpha.shape[1]
+    heads, kind = alpha.shape[1], kind_of(x)
     width = grad.shape[1] // heads
-    head_step = 4 * width if x.shape[1] > width else 0
-    room = _longest(indptr, start, stop) + 1
+    head_step = x.itemsize * width if x.shape[1] > width else 0
+    room = _longest(indptr, start, stop) + 3
     rows, weights = np.empty(room, np.int64), np.empty(room, np.float32)
-    d_a = np.zeros((2 * heads, width), np.float32)
+    # Rows are padded, or a row's last store would hold up the next row's first load.
+    d_a = np.zeros((2 * heads, width + -width % 16), np.float32)
     for i in range(start, stop):
-        count, slot = _list_rows(rows, i, indptr, indices, own, x), indptr[i] + i
+        count, slot = _list_rows(rows, i, indptr, indices, own, x), np.uint64(indptr[i] + i)
+        edges = range(np.uint64(count))
         for head in range(heads):
             mean, total = np.float32(0), np.float32(0)
-            for k in range(count):
-                weights[k] = dot(rows[k], address(grad, i) + 4 * width * head, width)
+            part = address(grad, i) + grad.itemsize * width * head
+            dots(weights, rows, kind, count, part, kind_of(grad), width)
+            for k in edges:
                 mean += abs(alpha[slot + k, head]) * weights[k]
-            for k in range(count):
+            for k in edges:
                 signed = alpha[slot + k, head]
                 weights[k] = (weights[k] - mean) * max(signed, signed * np.float32(-SLOPE))
                 d_score[slot + k, head] = weights[k]
                 total += weights[k]
-            weighted_sum(address(d_a, head), rows, weights, count, width, True)
+            weighted_sum(address(d_a, head), rows, kind, weights, count, width, True)
             d_own[i, head] = weights[0] = total
-            weighted_sum(address(d_a, heads + head), rows, weights, 1, width, True)
+            weighted_sum(address(d_a, heads + head), rows, kind, weights, 1, width, True)
             for k in range(count if head_step else 0):
                 rows[k] += head_step
-    return d_a
+    return d_a[:, :width]
 
 
 @kernel
@@ -160,24 +177,27 @@ def _by_source(
     edges: Longs,
     own: Ints,
     dst_indptr: Longs,
-    grad: Matrix,
+    grad: Rows,
     a_src: Matrix,
     a_dst: Matrix,
     alpha: Matrix,
     d_score: Matrix,
     d_own: Matrix,
-    d_x: Matrix,
+    d_x: Rows,
 ) -> None:
     heads, width = a_src.shape
     sliced = d_x.shape[1] > width
-    room = (_longest(indptr, start, stop) + 3) * heads
+    room = (_longest(indptr, start, stop) + 1) * heads
     rows, weights = np.empty(room, np.int64), np.empty(room, np.float32)
+    vectors, factors = np.empty(2 * heads, np.int64), np.empty(2 * heads, np.float32)
+    sums = np.empty(d_x.shape[1], np.float32)
     for j in range(start, stop):
-        i, count = own[j], 0
+        i, count, used = own[j], 0, 0
         for head in range(heads):
-            at, total = 4 * width * head, np.float32(0)
+            at, total = grad.itemsize * width * head, np.float32(0)
             for entry in range(indptr[j], indptr[j + 1]):
-                prefetch_row(address(grad, dst[min(entry + 2, len(dst) - 1)]) + at, width)
+                coming = dst[min(entry + 2, len(dst) - 1)]
+                prefetch_row(address(grad, coming) + at, grad.itemsize * width)
                 slot = edges[entry] + dst[entry] + 1
                 rows[count], weights[count] = address(grad, dst[entry]) + at, abs(alpha[slot, head])
                 total += d_score[slot, head]
@@ -185,12 +205,15 @@ def _by_source(
             if i >= 0:
                 slot = dst_indptr[i] + i
                 rows[count], weights[count] = address(grad, i) + at, abs(alpha[slot, head])
-                rows[count + 1], weights[count + 1] = address(a_dst, head), d_own[i, head]
+                vectors[used], factors[used] = address(a_dst, head), d_own[i, head]
                 total += d_score[slot, head]
-                count += 2
-            rows[count], weights[count] = address(a_src, head), total
-            count += 1
+                count, used = count + 1, used + 1
+            vectors[used], factors[used] = address(a_src, head), total
+            used += 1
             # Heads that read the same row add up in one sum.
             if sliced or head == heads - 1:
-                weighted_sum(address(d_x, j) + at * sliced, rows, weights, count, width, False)
-                count = 0
+                target = sum_address(d_x, j, sums) + 4 * width * head * sliced
+                weighted_sum(target, vectors, FLOAT, factors, used, width, False)
+                weighted_sum(target, rows, kind_of(grad), weights, count, width, True)
+                count, used = 0, 0
+        settle(d_x, j, sums)

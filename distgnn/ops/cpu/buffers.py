@@ -18,16 +18,16 @@ _free: list[NDArray[np.float32]] = []
 _choosing = threading.Lock()
 
 
-def empty(*shape: int) -> Tensor:
-    """An uninitialised float32 tensor whose memory returns to the pool when its last view dies."""
-    size = math.prod(shape)
-    if size <= SMALL:
-        return torch.empty(shape, dtype=torch.float32)
+def empty(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+    """An uninitialised tensor whose memory returns to the pool when its last view dies."""
+    count = math.prod(shape)
+    if (size := -(-count * dtype.itemsize // 4)) <= SMALL:
+        return torch.empty(shape, dtype=dtype)
     with _choosing:
         buffer = _take(size)
-    view = buffer[:size].reshape(shape)
+    view = buffer.view(f"i{dtype.itemsize}")[:count].reshape(shape)
     weakref.finalize(view, _free.append, buffer)
-    return torch.from_numpy(view)
+    return torch.from_numpy(view).view(dtype)
 
 
 def _take(size: int) -> NDArray[np.float32]:

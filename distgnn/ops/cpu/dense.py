@@ -1,7 +1,7 @@
 """`reference.linear` and `reference.activate`.
 
 Each thread takes its rows a tile at a time, so bias, ReLU and dropout meet them in cache. Products
-go through NumPy's OpenBLAS, which on AMD processors is up to twice as fast as torch's MKL.
+in float32 go through NumPy's OpenBLAS, which on AMD processors is up to twice as fast as MKL.
 """
 
 import functools
@@ -13,17 +13,29 @@ from torch import Tensor
 from distgnn.ops import threads
 from distgnn.ops.block import Activation
 from distgnn.ops.cpu import buffers
+from distgnn.ops.cpu.simd import kind_of, rounded, widen
 from distgnn.ops.hashing import RANGE, draw
-from distgnn.ops.jit import Ints, Matrix, Vector, kernel
+from distgnn.ops.jit import Ints, Matrix, Rows, Vector, array, kernel
 
 TILE = 1024
 """Rows in a tile."""
 _NO_ACTIVATION = Activation(torch.empty(0, dtype=torch.int32), 0, 0.0)
 
 
-def _by_group(matrix: Matrix, groups: int) -> Matrix:
+def _by_group(matrix: Rows, groups: int) -> Rows:
     """View [rows, groups * width] as [groups, rows, width]."""
     return matrix.reshape(len(matrix), groups, -1).swapaxes(0, 1)
+
+
+def _multiply(left: Rows, right: Rows, out: Rows) -> None:
+    """A product for each group."""
+    if out.itemsize == 4:
+        np.matmul(left, right, out)
+        return
+    torch.get_num_threads()  # Until it is asked, a new thread would take all cores for itself.
+    factors = (torch.from_numpy(bits).view(torch.bfloat16) for bits in (left, right, out))
+    for first, second, product in zip(*factors, strict=True):
+        torch.mm(first, second, out=product)
 
 
 def _row_cost(weight: Tensor | None, columns: int) -> float:
@@ -35,14 +47,14 @@ def forward(
 ) -> Tensor:
     """With no `weight`, there is no product."""
     columns = x.shape[1] if weight is None else weight.shape[0] * weight.shape[2]
-    out = buffers.empty(len(x), columns)
-    inputs, outputs = x.numpy(force=True), out.numpy()
+    out = buffers.empty(len(x), columns, dtype=x.dtype)
+    inputs, outputs = array(x), array(out)
     shift = np.zeros(columns, np.float32) if bias is None else bias.numpy(force=True)
     ids, key, rate = activation or _NO_ACTIVATION
     settings = ids.numpy(), key, int(rate * RANGE), 1 / (1 - rate)
 
     @np.errstate(all="ignore")
-    def work(start: int, stop: int, matrices: Matrix | None) -> None:
+    def work(start: int, stop: int, matrices: Rows | None) -> None:
         for first in range(start, stop, TILE):
             last = min(first + TILE, stop)
             tile = outputs[first:last]
@@ -50,11 +62,11 @@ def forward(
                 tile[:] = inputs[first:last]
             else:
                 groups = len(matrices)
-                np.matmul(_by_group(inputs[first:last], groups), matrices, _by_group(tile, groups))
+                _multiply(_by_group(inputs[first:last], groups), matrices, _by_group(tile, groups))
             if bias is not None or activation is not None:
                 _activate(first, last, outputs, shift, *settings)
 
-    matrices = None if weight is None else weight.numpy(force=True)
+    matrices = None if weight is None else array(weight.to(x.dtype))
     threads.over_ranges(work, len(x), _row_cost(weight, columns), matrices)
     return out
 
@@ -73,32 +85,32 @@ def backward(
     dropout let the gradient through, so no mask is kept.
     """
     columns = grad.shape[1]
-    grads, inputs = grad.numpy(force=True), x.numpy(force=True)
+    grads, inputs = array(grad), array(x)
+    d_inputs = None if d_x is None else array(d_x)
+    mask = grads[:0] if out is None else array(out)
 
     @np.errstate(all="ignore")
-    def work(start: int, stop: int, matrices: Matrix | None) -> tuple[Matrix, Vector]:
+    def work(start: int, stop: int, matrices: Rows | None) -> tuple[Matrix, Vector]:
         d_weight = np.zeros(() if matrices is None else matrices.shape, np.float32)
         d_bias = np.zeros(columns, np.float32)
-        masked = np.empty((min(TILE, stop - start), columns), np.float32)
+        masked = np.empty((min(TILE, stop - start), columns), grads.dtype)
+        product = np.empty(d_weight.shape, grads.dtype)
         for first in range(start, stop, TILE):
             last = min(first + TILE, stop)
-            tile = grads[first:last]
-            if out is None:
-                d_bias += tile.sum(axis=0)
-            else:
-                _mask(first, last, grads, out, 1 / (1 - rate), masked, d_bias)
-                tile = masked[: last - first]
+            _mask(first, last, grads, mask, 1 / (1 - rate), masked, d_bias)
+            tile = masked[: last - first]
             if matrices is not None:
                 groups = len(matrices)
                 tile = _by_group(tile, groups)
-                d_weight += _by_group(inputs[first:last], groups).mT @ tile
-                if d_x is not None:
-                    np.matmul(tile, matrices.mT, _by_group(d_x.numpy()[first:last], groups))
-            elif d_x is not None:
-                d_x.numpy()[first:last] = tile
+                _multiply(_by_group(inputs[first:last], groups).mT, tile, product)
+                _add(product.reshape(1, -1), d_weight.reshape(-1))
+                if d_inputs is not None:
+                    _multiply(tile, matrices.mT, _by_group(d_inputs[first:last], groups))
+            elif d_inputs is not None:
+                d_inputs[first:last] = tile
         return d_weight, d_bias
 
-    matrices = None if weight is None else weight.numpy(force=True)
+    matrices = None if weight is None else array(weight.to(x.dtype))
     parts = threads.over_ranges(work, len(x), 2 * _row_cost(weight, columns), matrices)
     d_weight, d_bias = (
         functools.reduce(torch.add, map(torch.from_numpy, part))
@@ -111,7 +123,7 @@ def backward(
 def _activate(
     start: int,
     stop: int,
-    x: Matrix,
+    x: Rows,
     bias: Vector,
     ids: Ints,
     key: int,
@@ -119,31 +131,44 @@ def _activate(
     scale: float,
 ) -> None:
     """In place. With no `ids` it only adds the bias. NaN passes through."""
-    zero = np.float32(0)
+    zero, kind = np.float32(0), kind_of(x)
     for i in range(start, stop):
         row = x[i]
         if not len(ids):
             for column in range(len(row)):
-                row[column] += bias[column]
+                row[column] = rounded(kind, widen(row[column]) + bias[column])
         elif not drop_below:
             for column in range(len(row)):
-                value = row[column] + bias[column]
-                row[column] = zero if value <= 0 else value
+                value = widen(row[column]) + bias[column]
+                row[column] = rounded(kind, zero if value <= 0 else value)
         else:
             row_key = draw(key, ids[i])
             for column in range(len(row)):
-                value = row[column] + bias[column]
+                value = widen(row[column]) + bias[column]
                 dropped = np.uint32(draw(row_key, column)) < np.uint32(drop_below)
-                row[column] = zero if dropped | (value <= 0) else value * scale
+                row[column] = rounded(kind, zero if dropped | (value <= 0) else value * scale)
 
 
 @kernel
 def _mask(
-    start: int, stop: int, grad: Matrix, out: Matrix, scale: float, masked: Matrix, sums: Vector
+    start: int, stop: int, grad: Rows, out: Rows, scale: float, masked: Rows, sums: Vector
 ) -> None:
+    """With no rows in `out`, all of the gradient passes."""
     for i in range(start, stop):
-        grads, outs, result = grad[i], out[i], masked[i - start]
+        grads, result = grad[i], masked[i - start]
+        if len(out):
+            outs = out[i]
+            for column in range(len(sums)):
+                factor = scale if widen(outs[column]) > 0 else np.float32(0)
+                result[column] = rounded(kind_of(masked), widen(grads[column]) * factor)
+        else:
+            for column in range(len(sums)):
+                result[column] = grads[column]
         for column in range(len(sums)):
-            result[column] = grads[column] * (scale if outs[column] > 0 else np.float32(0))
-        for column in range(len(sums)):
-            sums[column] += result[column]
+            sums[column] += widen(result[column])
+
+
+@kernel
+def _add(values: Rows, sums: Vector) -> None:
+    for k in range(len(sums)):
+        sums[k] += widen(values[0, k])

@@ -17,7 +17,7 @@ def _copy_rows(
     start: int, stop: int, table: Matrix, rows: Ints, out: Matrix, places: Longs
 ) -> None:
     for k in range(start, stop):
-        prefetch_row(address(table, rows[min(k + AHEAD, stop - 1)]), table.shape[1])
+        prefetch_row(address(table, rows[min(k + AHEAD, stop - 1)]), table.strides[0])
         source, target = table[rows[k]], out[places[k]]
         for column in range(len(target)):
             target[column] = source[column]

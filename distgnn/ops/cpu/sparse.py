@@ -5,7 +5,7 @@ from torch import Tensor
 
 from distgnn.ops import threads
 from distgnn.ops.cpu import buffers
-from distgnn.ops.cpu.simd import GROUP, weighted_sum
+from distgnn.ops.cpu.simd import FLOAT, GROUP, weighted_sum
 from distgnn.ops.cpu.transpose import transpose
 from distgnn.ops.jit import Ints, Longs, Matrix, Vector, address, kernel
 from distgnn.ops.sparse import SparseRows
@@ -43,4 +43,4 @@ def _multiply(
             for k in range(count):
                 rows[k] = address(matrix, indices[first + k])
             add = first > indptr[i]
-            weighted_sum(address(out, i), rows, values[first:], count, out.shape[1], add)
+            weighted_sum(address(out, i), rows, FLOAT, values[first:], count, out.shape[1], add)
