@@ -57,11 +57,10 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def move(path: Path, place: Place) -> None:
-    """Put a file in `place` in one step. On a disk, both must be in one file system."""
+def put(path: Path, place: Place) -> None:
+    """Put a file in `place` in one step. On a disk it is moved, within one file system."""
     if isinstance(place, ObjectPath):
         place.upload(path)
-        path.unlink()
     else:
         sync(path)
         place.parent.mkdir(exist_ok=True)
@@ -71,8 +70,9 @@ def move(path: Path, place: Place) -> None:
 
 @contextmanager
 def _temporary() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="transfer-", dir=cache_folder()) as folder:
-        yield Path(folder) / "file"
+    """The path of a file with no name, so that a killed job leaves none."""
+    with tempfile.TemporaryFile(dir=cache_folder()) as file:
+        yield Path(f"/proc/self/fd/{file.fileno()}")
 
 
 @contextmanager
@@ -87,7 +87,7 @@ def replacing(place: Place) -> Iterator[Path]:
             partial = place.with_name(f".{place.name}.{os.getpid()}.partial")
             stack.callback(partial.unlink, missing_ok=True)
         yield partial
-        move(partial, place)
+        put(partial, place)
 
 
 def write(place: Place, data: bytes) -> None:

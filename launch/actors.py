@@ -97,6 +97,7 @@ def _no_room(count: int, bundle: dict[str, float]) -> Exception:
 
 
 def _attempt(job: Job, placement: PlacementGroup) -> Result:
+    progress.say(f"Starting the workers ({placement.bundle_count})")
     actor: Any = ray.remote(Worker)
     bundle, results = placement.bundle_specs[0], list[Any]()
     workers = [

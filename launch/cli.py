@@ -126,6 +126,7 @@ def read(words: Sequence[str]) -> dict[str, Any]:
 def main(arguments: Sequence[str] | None = None) -> int:
     # A job that is told to stop cleans up as it does on Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    verb: Any = None
     try:
         values = read((sys.argv[1:] if arguments is None else arguments) or ["--help"])
         verb = values.pop("verb")
@@ -141,7 +142,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         mistake = UserError | PermissionError | FileExistsError | NotADirectoryError
         return 2 if isinstance(error, mistake) else 1
     except KeyboardInterrupt:
-        print("distgnn: Interrupted.", file=sys.stderr)
+        resumes = verb is api.train and not values.get("overwrite")
+        print(
+            "distgnn: Interrupted." + " The same command resumes the run." * resumes,
+            file=sys.stderr,
+        )
         return 130
     if torchrun_rank():
         return 0

@@ -15,6 +15,7 @@ from distgnn.launch.job import Job, Result
 from distgnn.ops import threads
 
 QUIET = {
+    "RAY_COLOR_PREFIX": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled://",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",

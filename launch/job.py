@@ -45,7 +45,7 @@ class Job:
 
         rank = distributed.get_rank()
         try:
-            self._check_shared()
+            self._check_shared(rank)
             return self.work(seat)
         except (UserError, RunError, OSError):
             raise
@@ -56,7 +56,7 @@ class Job:
             cause = f"{type(error).__name__}: {error}\n{traceback.format_exc()}"
             raise RunError(f"Worker {rank} failed: {cause}") from None
 
-    def _check_shared(self) -> None:
+    def _check_shared(self, rank: int) -> None:
         """A path of the launcher's own disk would leave the results on some other host."""
         seen = {
             self.store.folder: is_store(self.store.folder),
@@ -66,8 +66,8 @@ class Job:
         for place, present in seen.items():
             if not present:
                 raise UserError(
-                    f"The host {socket.gethostname()} does not see {place}. Use a folder that "
-                    "every host mounts at the same path, or an s3:// or gs:// URL."
+                    f"The host {socket.gethostname()}, of worker {rank}, does not see {place}. "
+                    "Use a folder that every host mounts at one path, or an s3:// or gs:// URL."
                 )
 
 

@@ -55,6 +55,8 @@ class Worker:
         me, device = team[rank], "cpu"
         neighbours = [other for other in team if other.node == me.node]
         network.use_interface_of(self._address)
+        # Torch warns of every address that has no name.
+        os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
         if me.gpu is not None:
             # Ray shows an actor its own GPU only, and NCCL must see all of the job's on this host.
             os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(str(other.gpu) for other in neighbours)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from distgnn import progress
 from distgnn.errors import UserError
-from distgnn.folders import cache_folder, contents, entries, move, write
+from distgnn.folders import cache_folder, contents, entries, put, write
 from distgnn.locks import sole_writer
 from distgnn.objects import Place
 from distgnn.store.format import MANIFEST, SHARD_FILE, TABLES, Manifest, is_store
@@ -50,7 +50,7 @@ def staging(out: Place, overwrite: bool) -> Iterator[Path]:
 def publish(staged: Path, out: Place, manifest: Manifest) -> None:
     with progress.bar("Publishing the store", len(manifest.files)) as advance:
         for file in manifest.files:
-            move(staged / file.path, out / file.path)
+            put(staged / file.path, out / file.path)
             advance(1)
     write(out / MANIFEST, manifest.to_json().encode())
     for old in _shard_files(out) - {file.path for file in manifest.files}:

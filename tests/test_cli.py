@@ -15,9 +15,9 @@ from distgnn.launch import cli
 ROOT = Path(__file__).parents[1]
 
 
-def command(*words, **settings):
+def command(*words, under=(), **settings):
     return subprocess.run(
-        [sys.executable, "-m", "distgnn", *map(str, words)],
+        [*under, sys.executable, "-m", "distgnn", *map(str, words)],
         capture_output=True,
         text=True,
         **settings,
@@ -47,12 +47,16 @@ def test_each_command_prints_one_json_object(tmp_path):
     )
 
 
-def test_the_demo_runs_with_a_home_that_cannot_be_written(tmp_path):
+def test_the_demo_runs_with_little_shared_memory_and_no_home_or_install_to_write_to(tmp_path):
+    mounts = 'mount -t tmpfs -o size=64m none /dev/shm && mount --bind -o ro "$0" "$0" && exec "$@"'
+    confined = ["env", "unshare", "--map-root-user", "--mount", "sh", "-c", mounts, ROOT]
+    if subprocess.run([*confined, "true"], capture_output=True).returncode:
+        confined = []  # The home is still tested.
     (tmp_path / "home").touch()
     (tmp_path / "launch.py").write_text("raise SystemExit('the user has a module of this name')")
     kept = {k: v for k, v in os.environ.items() if k not in ("DISTGNN_CACHE", "XDG_CACHE_HOME")}
     environment = {**kept, "HOME": str(tmp_path / "home"), "TMPDIR": str(tmp_path)}
-    done = command("demo", "--json", env=environment, cwd=tmp_path)
+    done = command("demo", "--json", under=confined, env=environment, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
     assert (result["workers"], result["predictions"]) == (2, result["nodes"])

@@ -87,7 +87,7 @@ def test_ray_keeps_to_loopback_and_ctrl_c_stops_everything(store, tmp_path):
             distgnn.train(store, tmp_path / "run", overwrite=True)
         job.send_signal(signal.SIGINT)
     assert job.returncode == 130
-    assert (tmp_path / "stderr").read_text().endswith("distgnn: Interrupted.\n")
+    assert (tmp_path / "stderr").read_text().endswith("same command resumes the run.\n")
     assert distgnn.predict(tmp_path / "run", tmp_path / "out.parquet")["nodes"] == 300
 
 

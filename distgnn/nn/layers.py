@@ -55,6 +55,8 @@ class Convolution(nn.Module):
 
     def project(self, x: Input) -> Tensor:
         """The part of the layer that needs no neighbours."""
+        if len(self.weight) == 1:  # DDP would warn of the gradient's strides.
+            return ops.linear(x, self.weight)
         return ops.linear(x, self.weight.transpose(0, 1).flatten(1)[None])
 
     def combine(self, block: Block, z: Tensor, activation: Activation | None = None) -> Tensor:

@@ -21,6 +21,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 from numpy.typing import NDArray
 
+from distgnn import progress
 from distgnn.folders import cache_folder
 
 Flags = Annotated[NDArray[np.bool_], types.bool_[::1]]
@@ -60,6 +61,8 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         signature = tuple(kinds[place in halves] for place, kinds in enumerate(choices))
         folder = cache_folder() / "kernels" / _fingerprint()
         folder.mkdir(parents=True, exist_ok=True)
+        if not any(folder.glob(f"*/*{function.__name__}-*")):
+            _announce()
         # Numba does not lock its cache, and reads the folder from a global setting.
         with _compiling, filelock.FileLock(folder / f"{function.__name__}.lock"):
             before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
@@ -83,6 +86,11 @@ def array(tensor: Any) -> NDArray[Any]:
 
         tensor = tensor.view(torch.uint16)
     return tensor.numpy(force=True)
+
+
+@functools.cache
+def _announce() -> None:
+    progress.say("Compiling kernels. Later jobs find them in the cache")
 
 
 @functools.cache
