@@ -41,8 +41,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def helper(function: Function) -> Function:
-    """Let kernels call `function`. Called from Python, it stays plain Python."""
-    return register_jitable(forceinline=True, **_OPTIONS)(function)
+    """Let kernels call `function`. Called from Python, it stays plain Python.
+
+    It may not make arrays. In return Numba counts no references in it, at an atomic operation each.
+    """
+    return register_jitable(forceinline=True, _nrt=False, **_OPTIONS)(function)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -5,7 +5,7 @@ import os
 import tempfile
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -28,6 +28,10 @@ class Map:
     def __init__(self, file: IO[bytes], dtype: DTypeLike) -> None:
         size = os.fstat(file.fileno()).st_size
         self._map = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) if size else None
+        if self._map:
+            # Pages that are read back from disk are then huge ones too.
+            with suppress(OSError):
+                self._map.madvise(mmap.MADV_HUGEPAGE)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
             self.values = torch.from_numpy(np.frombuffer(self._map or b"", dtype))

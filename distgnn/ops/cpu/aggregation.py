@@ -7,7 +7,8 @@ from torch import Tensor
 from distgnn.ops import threads
 from distgnn.ops.block import Block, Layout, Norm
 from distgnn.ops.cpu import buffers
-from distgnn.ops.cpu.simd import GROUP, kind_of, prefetch_row, settle, sum_address, weighted_sum
+from distgnn.ops.cpu.lanes import kind_of
+from distgnn.ops.cpu.simd import GROUP, prefetch_row, settle, sum_address, weighted_sum
 from distgnn.ops.cpu.transpose import transposed
 from distgnn.ops.jit import Ints, Longs, Rows, Vector, address, kernel, prefetch
 

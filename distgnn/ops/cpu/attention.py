@@ -1,6 +1,7 @@
 """`reference.attend`. Scores, softmax and sums are made while a destination's rows are in cache.
 
 Destination `i` has the *slots* from `indptr[i] + i` on: one for itself, then one for each edge.
+Heads go four at a time, one in each lane of a vector.
 """
 
 import numpy as np
@@ -11,10 +12,10 @@ from distgnn.ops import threads
 from distgnn.ops.block import Block
 from distgnn.ops.cpu import buffers
 from distgnn.ops.cpu.aggregation import AHEAD
+from distgnn.ops.cpu.lanes import FLOAT, exp, if_positive, kind_of, load, store
 from distgnn.ops.cpu.simd import (
-    FLOAT,
-    dots,
-    kind_of,
+    head_dots,
+    head_sums,
     prefetch_row,
     settle,
     sum_address,
@@ -64,16 +65,15 @@ def _longest(indptr: Longs, start: int, stop: int) -> int:
 
 
 @helper
-def _list_rows(rows: Longs, i: int, indptr: Longs, indices: Ints, own: Ints, x: Rows) -> int:
-    """Put the addresses of destination `i` and its sources in `rows`, and count them."""
-    prefetch_row(address(x, own[min(i + 2, len(own) - 1)]), x.strides[0])
-    rows[0] = address(x, own[i])
-    count = 1
-    for edge in range(indptr[i], indptr[i + 1]):
-        prefetch_row(address(x, indices[min(edge + AHEAD, len(indices) - 1)]), x.strides[0])
-        rows[count] = address(x, indices[edge])
-        count += 1
-    return count
+def _source(k: int, i: int, indptr: Longs, indices: Ints, own: Ints, x: Rows) -> int:
+    """The address of the row in destination `i`'s slot `k`. A later slot's is prefetched."""
+    if k:
+        edge = indptr[i] + k - 1
+        row, coming = indices[edge], indices[min(edge + AHEAD, len(indices) - 1)]
+    else:
+        row, coming = own[i], own[min(i + 2, len(own) - 1)]
+    prefetch_row(address(x, coming), x.strides[0])
+    return address(x, row)
 
 
 @kernel
@@ -91,34 +91,36 @@ def _attend(
     out: Rows,
 ) -> None:
     (heads, width), kind = a_src.shape, kind_of(x)
-    head_step = x.itemsize * width if x.shape[1] > width else 0
-    room = _longest(indptr, start, stop) + 3
-    rows, scores = np.empty(room, np.int64), np.empty(room, np.float32)
-    weights, sums = np.empty(room, np.float32), np.empty(out.shape[1], np.float32)
+    step = x.itemsize * width if x.shape[1] > width else 0
+    room = _longest(indptr, start, stop) + 1
+    rows, sums = np.empty(room, np.int64), np.empty(out.shape[1], np.float32)
+    scores, weights = np.empty((room, 4), np.float32), np.empty((room, 4), np.float32)
     for i in range(start, stop):
-        count, slot = _list_rows(rows, i, indptr, indices, own, x), np.uint64(indptr[i] + i)
-        edges = range(np.uint64(count))
-        for head in range(heads):
-            dots(weights, rows, kind, 1, address(a_dst, head), FLOAT, width)
-            dots(scores, rows, kind, count, address(a_src, head), FLOAT, width)
-            offset, top = weights[0], np.float32(-np.inf)
-            for k in edges:
-                score = offset + scores[k]
-                scores[k] = max(score, score * np.float32(SLOPE))
-                top = max(top, scores[k])
-            total = np.float32(0)
-            for k in edges:
-                weights[k] = np.exp(scores[k] - top) * (stands_for[i] if k else np.float32(1))
-                total += weights[k]
-            for k in edges:
-                weights[k] /= total
-                alpha[slot + k, head] = weights[k] * (
-                    np.float32(2) * np.float32(scores[k] > 0) - np.float32(1)
+        count, slot = indptr[i + 1] - indptr[i] + 1, indptr[i] + i
+        for head in range(0, heads, 4):
+            used, itself = heads - head, address(x, own[i]) + head * step
+            offset = head_dots(itself, kind, step, address(a_dst, head), FLOAT, used, width)
+            top = total = load(0, 0, 4, FLOAT)
+            for k in range(count):
+                rows[k] = _source(k, i, indptr, indices, own, x) + head * step
+                score = offset + head_dots(
+                    rows[k], kind, step, address(a_src, head), FLOAT, used, width
                 )
+                score = if_positive(score, score, score * SLOPE)
+                store(address(scores, k), 4, score)
+                top = if_positive(score - top, score, top) if k else score
+            for k in range(count):
+                times = stands_for[i] if k else np.float32(1)
+                weight = exp(load(address(scores, k), 4, 4, FLOAT) - top) * times
+                store(address(weights, k), 4, weight)
+                total = total + weight
+            for k in range(count):
+                weight = load(address(weights, k), 4, 4, FLOAT) / total
+                store(address(weights, k), 4, weight)
+                signed = if_positive(load(address(scores, k), 4, 4, FLOAT), weight, weight * -1.0)
+                store(address(alpha, slot + k) + 4 * head, used, signed)
             target = sum_address(out, i, sums) + 4 * width * head
-            weighted_sum(target, rows, kind, weights, count, width, False)
-            for k in range(count if head_step else 0):
-                rows[k] += head_step
+            head_sums(target, rows, kind, step, weights, count, used, width, False)
         settle(out, i, sums)
 
 
@@ -141,31 +143,33 @@ def _by_destination(
     """
     heads, kind = alpha.shape[1], kind_of(x)
     width = grad.shape[1] // heads
-    head_step = x.itemsize * width if x.shape[1] > width else 0
-    room = _longest(indptr, start, stop) + 3
-    rows, weights = np.empty(room, np.int64), np.empty(room, np.float32)
-    # Rows are padded, or a row's last store would hold up the next row's first load.
-    d_a = np.zeros((2 * heads, width + -width % 16), np.float32)
+    step = x.itemsize * width if x.shape[1] > width else 0
+    room = _longest(indptr, start, stop) + 1
+    rows, weights = np.empty(room, np.int64), np.empty((room, 4), np.float32)
+    d_a = np.zeros((2 * heads, width), np.float32)
     for i in range(start, stop):
-        count, slot = _list_rows(rows, i, indptr, indices, own, x), np.uint64(indptr[i] + i)
-        edges = range(np.uint64(count))
-        for head in range(heads):
-            mean, total = np.float32(0), np.float32(0)
-            part = address(grad, i) + grad.itemsize * width * head
-            dots(weights, rows, kind, count, part, kind_of(grad), width)
-            for k in edges:
-                mean += abs(alpha[slot + k, head]) * weights[k]
-            for k in edges:
-                signed = alpha[slot + k, head]
-                weights[k] = (weights[k] - mean) * max(signed, signed * np.float32(-SLOPE))
-                d_score[slot + k, head] = weights[k]
-                total += weights[k]
-            weighted_sum(address(d_a, head), rows, kind, weights, count, width, True)
-            d_own[i, head] = weights[0] = total
-            weighted_sum(address(d_a, heads + head), rows, kind, weights, 1, width, True)
-            for k in range(count if head_step else 0):
-                rows[k] += head_step
-    return d_a[:, :width]
+        count, slot = indptr[i + 1] - indptr[i] + 1, indptr[i] + i
+        for head in range(0, heads, 4):
+            used, parts = heads - head, address(grad, i) + grad.itemsize * width * head
+            mean = total = load(0, 0, 4, FLOAT)
+            for k in range(count):
+                rows[k] = _source(k, i, indptr, indices, own, x) + head * step
+                d_weight = head_dots(rows[k], kind, step, parts, kind_of(grad), used, width)
+                store(address(weights, k), 4, d_weight)
+                signed = load(address(alpha, slot + k) + 4 * head, used, 4, FLOAT)
+                mean = mean + if_positive(signed, signed, signed * -1.0) * d_weight
+            for k in range(count):
+                signed = load(address(alpha, slot + k) + 4 * head, used, 4, FLOAT)
+                change = load(address(weights, k), 4, 4, FLOAT) - mean
+                change = change * if_positive(signed, signed, signed * -SLOPE)
+                store(address(weights, k), 4, change)
+                store(address(d_score, slot + k) + 4 * head, used, change)
+                total = total + change
+            head_sums(address(d_a, head), rows, kind, step, weights, count, used, width, True)
+            store(address(d_own, i) + 4 * head, used, total)
+            store(address(weights, 0), 4, total)
+            head_sums(address(d_a, heads + head), rows, kind, step, weights, 1, used, width, True)
+    return d_a
 
 
 @kernel

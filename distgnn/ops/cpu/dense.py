@@ -13,7 +13,7 @@ from torch import Tensor
 from distgnn.ops import threads
 from distgnn.ops.block import Activation
 from distgnn.ops.cpu import buffers
-from distgnn.ops.cpu.simd import kind_of, rounded, widen
+from distgnn.ops.cpu.lanes import kind_of, rounded, widen
 from distgnn.ops.hashing import RANGE, draw
 from distgnn.ops.jit import Ints, Matrix, Rows, Vector, array, kernel
 

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from distgnn.ops import threads
 from distgnn.ops.cpu import buffers
-from distgnn.ops.cpu.simd import kind_of, rounded, widen
+from distgnn.ops.cpu.lanes import kind_of, rounded, widen
 from distgnn.ops.jit import Rows, Vector, helper, kernel
 from distgnn.ops.reference import EPSILON
 

@@ -1,155 +1,20 @@
-"""The inner loops of the sparse kernels, on explicit vectors: a weighted sum of rows, and dots.
+"""The inner loops of the sparse kernels: weighted sums of rows, and dots.
 
 Left to itself, LLVM keeps a running sum in memory and re-checks for aliasing on every edge. Here
-the sum stays in registers. LLVM maps the vectors to whatever the processor has. Rows are given by
-their `address`, and by a `kind`: any value of their element type, float32 or the bits of bfloat16.
-Sums are always float32.
+the sum stays in registers, always as float32. Rows are given as in `lanes`.
 """
 
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
 
-from distgnn.ops.jit import Longs, Rows, Vector, address, helper, prefetch
+from distgnn.ops.cpu.lanes import FLOAT, add_product, kind_of, load, rounded, size_of, store, totals
+from distgnn.ops.jit import Longs, Matrix, Rows, Vector, address, helper, prefetch
 
 WIDE, NARROW = 64, 16
 """Lanes of the vectors for the body of a row, and for its tail."""
 GROUP = 16
 """Rows summed at a time: few enough to stay in the first-level cache."""
-
-_FLOAT, _WORD, _HALF = ir.FloatType(), ir.IntType(32), ir.IntType(16)
-FLOAT = np.float32(0)
-"""The kind of float32."""
-
-
-class _Lanes(types.Type):
-    def __init__(self, count: int) -> None:
-        self.count = count
-        self.vector = ir.VectorType(_FLOAT, count)
-        super().__init__(f"distgnn.Lanes({count})")
-
-
-@register_model(_Lanes)
-class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, lanes: _Lanes) -> None:
-        super().__init__(manager, lanes, lanes.vector)
-
-
-def _spread(builder: Any, value: Any, count: int) -> Any:
-    blank = ir.Constant(ir.VectorType(value.type, count), ir.Undefined)
-    first = builder.insert_element(blank, value, _WORD(0))
-    return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(_WORD, count), None))
-
-
-def _first(builder: Any, used: Any, count: int) -> Any:
-    """A mask of the first `used` lanes."""
-    lanes = ir.Constant(ir.VectorType(_WORD, count), list(range(count)))
-    return builder.icmp_signed("<", lanes, _spread(builder, builder.trunc(used, _WORD), count))
-
-
-def _call(builder: Any, name: str, result: Any, *args: Any, **flags: Any) -> Any:
-    kind = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args, **flags)
-
-
-def _widened(builder: Any, bits: Any, result: Any) -> Any:
-    """bfloat16 is the upper half of a float32."""
-    words = ir.VectorType(_WORD, result.count) if isinstance(result, ir.VectorType) else _WORD
-    return builder.bitcast(builder.shl(builder.zext(bits, words), words(16)), result)
-
-
-@intrinsic
-def kind_of(context: Any, rows: Any) -> Any:
-    return rows.dtype(rows), lambda context, *_: context.get_constant(rows.dtype, 0)
-
-
-@intrinsic
-def _size(context: Any, kind: Any) -> Any:
-    """The bytes of an element."""
-    return types.int64(kind), lambda *_: ir.IntType(64)(kind.bitwidth // 8)
-
-
-@intrinsic
-def widen(context: Any, element: Any) -> Any:
-    """An element of `Rows` as float32."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return args[0] if element == types.float32 else _widened(builder, args[0], _FLOAT)
-
-    return types.float32(element), build
-
-
-@intrinsic
-def rounded(context: Any, kind: Any, value: Any) -> Any:
-    """The element of this `kind` that is nearest to `value`, with ties to even."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if kind == types.float32:
-            return args[1]
-        bits = builder.bitcast(args[1], _WORD)
-        odd = builder.and_(builder.lshr(bits, _WORD(16)), _WORD(1))
-        bits = builder.add(bits, builder.add(odd, _WORD(0x7FFF)))
-        return builder.trunc(builder.lshr(bits, _WORD(16)), _HALF)
-
-    return kind(kind, types.float32), build
-
-
-@intrinsic(prefer_literal=True)
-def _load(context: Any, where: Any, used: Any, count: Any, kind: Any) -> Any:
-    """A vector of `count` lanes: the `used` elements at `where`, then zeros."""
-    lanes, half = _Lanes(count.literal_value), kind != types.float32
-    stored = ir.VectorType(_HALF, lanes.count) if half else lanes.vector
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = builder.inttoptr(args[0], stored.as_pointer())
-        mask, zeros = _first(builder, args[1], lanes.count), ir.Constant(stored, None)
-        name = f"llvm.masked.load.v{lanes.count}{'i16' if half else 'f32'}.p0"
-        values = _call(builder, name, stored, pointer, _WORD(2), mask, zeros)
-        return _widened(builder, values, lanes.vector) if half else values
-
-    return lanes(types.int64, types.int64, count, kind), build
-
-
-@intrinsic
-def _store(context: Any, where: Any, used: Any, lanes: Any) -> Any:
-    """Write the first `used` lanes to `where`."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer = builder.inttoptr(args[0], lanes.vector.as_pointer())
-        mask, name = (
-            _first(builder, args[1], lanes.count),
-            f"llvm.masked.store.v{lanes.count}f32.p0",
-        )
-        _call(builder, name, ir.VoidType(), args[2], pointer, _WORD(4), mask)
-
-    return types.void(types.int64, types.int64, lanes), build
-
-
-@intrinsic
-def _add_product(context: Any, lanes: Any, left: Any, right: Any) -> Any:
-    """`lanes + left * right`, where `right` is a vector or a float32."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        factor = args[2] if right == lanes else _spread(builder, args[2], lanes.count)
-        name = f"llvm.fmuladd.v{lanes.count}f32"
-        return _call(builder, name, lanes.vector, args[1], factor, args[0])
-
-    return lanes(lanes, left, right), build
-
-
-@intrinsic
-def _total(context: Any, lanes: Any) -> Any:
-    """The sum of the lanes."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        name = f"llvm.vector.reduce.fadd.v{lanes.count}f32"
-        return _call(builder, name, _FLOAT, _FLOAT(0), args[0], fastmath=("reassoc", "nsz"))
-
-    return types.float32(lanes), build
 
 
 @helper
@@ -157,55 +22,101 @@ def weighted_sum(
     out: int, rows: Longs, kind: Any, weights: Vector, count: int, width: int, add: bool
 ) -> None:
     """Write the first `count` of `rows`, weighted and summed, to `out`; or `add` them to it."""
-    body, size = width - width % WIDE, _size(kind)
+    body, size = width - width % WIDE, size_of(kind)
     for first in range(0, max(count, 1), GROUP):
         group = range(np.uint64(first), np.uint64(min(first + GROUP, count)))
         for column in range(0, body, WIDE):
             at, to = size * column, out + 4 * column
-            wide = _load(to, WIDE, WIDE, FLOAT) if add else _load(to, 0, WIDE, FLOAT)
+            wide = load(to, WIDE, WIDE, FLOAT) if add else load(to, 0, WIDE, FLOAT)
             for k in group:
-                wide = _add_product(wide, _load(rows[k] + at, WIDE, WIDE, kind), weights[k])
-            _store(to, WIDE, wide)
+                wide = add_product(wide, load(rows[k] + at, WIDE, WIDE, kind), weights[k])
+            store(to, WIDE, wide)
         for column in range(body, width, NARROW):
             at, to, left = size * column, out + 4 * column, width - column
-            narrow = _load(to, left, NARROW, FLOAT) if add else _load(to, 0, NARROW, FLOAT)
+            narrow = load(to, left, NARROW, FLOAT) if add else load(to, 0, NARROW, FLOAT)
             for k in group:
-                narrow = _add_product(narrow, _load(rows[k] + at, left, NARROW, kind), weights[k])
-            _store(to, left, narrow)
+                narrow = add_product(narrow, load(rows[k] + at, left, NARROW, kind), weights[k])
+            store(to, left, narrow)
         add = True
 
 
 @helper
-def dots(
-    out: Vector, rows: Longs, kind: Any, count: int, vector: int, vector_kind: Any, width: int
-) -> None:
-    """Each of the first `count` of `rows` times `vector`. `out` has room for two more.
+def _four(step: int, heads: int) -> tuple[int, int, int]:
+    """Where the second, third and fourth head lie. Absent ones repeat the last."""
+    return step * min(1, heads - 1), step * min(2, heads - 1), step * min(3, heads - 1)
 
-    Three rows go at a time, because each sum alone would wait for its own last step.
+
+@helper
+def _slices(row: int, kind: Any, offsets: tuple[int, int, int], left: int) -> Any:
+    first = load(row, left, NARROW, kind)
+    if not offsets[2]:
+        return first, first, first, first
+    second, third = (
+        load(row + offsets[0], left, NARROW, kind),
+        load(row + offsets[1], left, NARROW, kind),
+    )
+    return first, second, third, load(row + offsets[2], left, NARROW, kind)
+
+
+@helper
+def head_dots(
+    row: int, kind: Any, step: int, vectors: int, vector_kind: Any, heads: int, width: int
+) -> Any:
+    """Four lanes: for each of up to four `heads`, its slice of `row` times its vector.
+
+    Slices lie `step` bytes apart, so with 0 all heads read the same. Vectors lie side by side.
     """
-    size, vector_size = _size(kind), _size(vector_kind)
-    for k in range(np.uint64(0), np.uint64(count), np.uint64(3)):
-        last, one, two = np.uint64(count - 1), k + np.uint64(1), k + np.uint64(2)
-        first, second, third = rows[k], rows[min(one, last)], rows[min(two, last)]
-        a = b = c = _load(vector, 0, NARROW, FLOAT)
+    slices, others = _four(step, heads), _four(size_of(vector_kind) * width, heads)
+    a = b = c = d = load(row, 0, NARROW, FLOAT)
+    for column in range(0, width, NARROW):
+        x = _slices(row + size_of(kind) * column, kind, slices, width - column)
+        y = _slices(vectors + size_of(vector_kind) * column, vector_kind, others, width - column)
+        a, b = add_product(a, x[0], y[0]), add_product(b, x[1], y[1])
+        c, d = add_product(c, x[2], y[2]), add_product(d, x[3], y[3])
+    return totals(a, b, c, d)
+
+
+@helper
+def head_sums(
+    out: int,
+    rows: Longs,
+    kind: Any,
+    step: int,
+    weights: Matrix,
+    count: int,
+    heads: int,
+    width: int,
+    add: bool,
+) -> None:
+    """`weighted_sum` for up to four `heads`, side by side in `out`. `weights` is [rows, 4]."""
+    slices, parts = _four(step, heads), _four(4 * width, heads)
+    for first in range(0, count, GROUP):
         for column in range(0, width, NARROW):
-            at, left = size * column, width - column
-            factor = _load(vector + vector_size * column, left, NARROW, vector_kind)
-            a = _add_product(a, _load(first + at, left, NARROW, kind), factor)
-            b = _add_product(b, _load(second + at, left, NARROW, kind), factor)
-            c = _add_product(c, _load(third + at, left, NARROW, kind), factor)
-        out[k], out[one], out[two] = _total(a), _total(b), _total(c)
+            to, left = out + 4 * column, width - column
+            a = b = c = d = load(to, 0, NARROW, FLOAT)
+            if add:
+                a, b, c, d = _slices(to, FLOAT, parts, left)
+            for k in range(np.uint64(first), np.uint64(min(first + GROUP, count))):
+                x = _slices(rows[k] + size_of(kind) * column, kind, slices, left)
+                a, b = add_product(a, x[0], weights[k, 0]), add_product(b, x[1], weights[k, 1])
+                c, d = add_product(c, x[2], weights[k, 2]), add_product(d, x[3], weights[k, 3])
+            # The last real head is written after any that repeat it.
+            store(to + parts[2], left, d)
+            store(to + parts[1], left, c)
+            store(to + parts[0], left, b)
+            store(to, left, a)
+        add = True
 
 
 @helper
 def sum_address(out: Rows, i: int, sums: Vector) -> int:
     """Where to sum row `i` of `out`: in place if it is float32, else in `sums` until `settle`."""
-    return address(out, i) if _size(kind_of(out)) == 4 else address(sums, 0)
+    return address(out, i) if size_of(kind_of(out)) == 4 else address(sums, 0)
 
 
 @helper
 def settle(out: Rows, i: int, sums: Vector) -> None:
-    if _size(kind_of(out)) == 2:
+    if size_of(kind_of(out)) == 2:
         for column in range(np.uint64(len(sums))):
             out[np.uint64(i), column] = rounded(kind_of(out), sums[column])
 

@@ -5,7 +5,8 @@ from torch import Tensor
 
 from distgnn.ops import threads
 from distgnn.ops.cpu import buffers
-from distgnn.ops.cpu.simd import FLOAT, GROUP, weighted_sum
+from distgnn.ops.cpu.lanes import FLOAT
+from distgnn.ops.cpu.simd import GROUP, weighted_sum
 from distgnn.ops.cpu.transpose import transpose
 from distgnn.ops.jit import Ints, Longs, Matrix, Vector, address, kernel
 from distgnn.ops.sparse import SparseRows
