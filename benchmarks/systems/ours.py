@@ -11,6 +11,7 @@ import torch
 
 from benchmarks.measure import Step
 from benchmarks.workloads import Job, Work
+from distgnn.store import budget
 from distgnn.store.format import open_store
 from distgnn.store.graph import Graph
 from distgnn.training import cores
@@ -50,9 +51,11 @@ def _training(trainer: Trainer) -> Iterator[Step]:
 
 
 def _inference(trainer: Trainer, layers: int) -> Iterator[Step]:
-    graph = trainer.graph
+    graph, memory = trainer.graph, budget.default()
+    everyone = torch.arange(graph.num_nodes, dtype=torch.int32)
+    spare = memory - graph.indices.nbytes - graph.features.own.nbytes  # as in `predict`
     while True:
-        inference = Inference(graph, torch.arange(graph.num_nodes, dtype=torch.int32), layers)
+        inference = Inference(graph, everyone, layers, memory, spare)
         for piece in inference.run(trainer.model, "Inference"):
             piece.output.argmax(1)
             del piece

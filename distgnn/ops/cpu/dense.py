@@ -18,7 +18,7 @@ from distgnn.ops.hashing import RANGE, draw
 from distgnn.ops.jit import Ints, Matrix, Rows, Vector, array, kernel
 
 TILE = 1024
-"""Rows in a tile."""
+"""Rows in a tile of float32. One of bfloat16 has as many bytes."""
 _NO_ACTIVATION = Activation(torch.empty(0, dtype=torch.int32), 0, 0.0)
 
 
@@ -48,15 +48,15 @@ def forward(
     """With no `weight`, there is no product."""
     columns = x.shape[1] if weight is None else weight.shape[0] * weight.shape[2]
     out = buffers.empty(len(x), columns, dtype=x.dtype)
-    inputs, outputs = array(x), array(out)
+    inputs, outputs, height = array(x), array(out), TILE * 4 // x.itemsize
     shift = np.zeros(columns, np.float32) if bias is None else bias.numpy(force=True)
     ids, key, rate = activation or _NO_ACTIVATION
     settings = ids.numpy(), key, int(rate * RANGE), 1 / (1 - rate)
 
     @np.errstate(all="ignore")
     def work(start: int, stop: int, matrices: Rows | None) -> None:
-        for first in range(start, stop, TILE):
-            last = min(first + TILE, stop)
+        for first in range(start, stop, height):
+            last = min(first + height, stop)
             tile = outputs[first:last]
             if matrices is None:
                 tile[:] = inputs[first:last]
@@ -85,7 +85,7 @@ def backward(
     dropout let the gradient through, so no mask is kept.
     """
     columns = grad.shape[1]
-    grads, inputs = array(grad), array(x)
+    grads, inputs, height = array(grad), array(x), TILE * 4 // x.itemsize
     d_inputs = None if d_x is None else array(d_x)
     mask = grads[:0] if out is None else array(out)
 
@@ -93,10 +93,10 @@ def backward(
     def work(start: int, stop: int, matrices: Rows | None) -> tuple[Matrix, Vector]:
         d_weight = np.zeros(() if matrices is None else matrices.shape, np.float32)
         d_bias = np.zeros(columns, np.float32)
-        masked = np.empty((min(TILE, stop - start), columns), grads.dtype)
+        masked = np.empty((min(height, stop - start), columns), grads.dtype)
         product = np.empty(d_weight.shape, grads.dtype)
-        for first in range(start, stop, TILE):
-            last = min(first + TILE, stop)
+        for first in range(start, stop, height):
+            last = min(first + height, stop)
             _mask(first, last, grads, mask, 1 / (1 - rate), masked, d_bias)
             tile = masked[: last - first]
             if matrices is not None:
