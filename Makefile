@@ -9,7 +9,7 @@ demo: install
 	$(BIN)/distgnn demo
 
 test: .venv/has-test
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/has-test .venv/has-lint
 	$(BIN)/ruff check .

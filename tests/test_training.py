@@ -73,7 +73,7 @@ def test_full_graph_training_follows_a_plain_pyg_loop(store, run):
         {"sampler": "cluster"},
         {"sampler": "cluster", "fanout": [3, 3]},
         {"sampler": "full"},
-        {"precision": "bf16", "fanout": "4,4,4", "batch_size": 40},
+        {"precision": "bf16", "sampler": "neighbor", "fanout": "4,4,4", "batch_size": 40},
         {"precision": "bf16", "sampler": "cluster", "residual": True, "layer_norm": True},
     ],
     ids=str,
