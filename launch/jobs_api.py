@@ -116,7 +116,7 @@ def _errors(job: str) -> Iterator[None]:
             ) from None
         raise RunError(f"Ray at {address} failed: {last_line(response.text)}") from None
     except requests.RequestException:
-        raise RunError(f"Ray at {address} no longer answers.") from None
+        raise RunError(f"Ray at {address} has stopped answering.") from None
     except RuntimeError as error:
         raise RunError(f"Ray at {address} failed: {last_line(str(error))}") from None
 

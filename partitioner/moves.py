@@ -98,11 +98,18 @@ def _move(node: int, other: int, loads: Loads, part: Ints, held: Loads) -> None:
 
 @helper
 def _may_move(
-    node: int, other: int, loads: Loads, part: Ints, held: Loads, floor: Loads, cap: Loads
+    node: int,
+    other: int,
+    kind: int,
+    loads: Loads,
+    part: Ints,
+    held: Loads,
+    floor: Loads,
+    cap: Loads,
 ) -> bool:
-    return _fits(node, part[node], other, NODES, loads, held, floor, cap) and _fits(
-        node, part[node], other, TRAIN, loads, held, floor, cap
-    )
+    """Whether the move keeps the bounds on this `kind` of load, and those on training nodes."""
+    fits = _fits(node, part[node], other, kind, loads, held, floor, cap)
+    return fits and _fits(node, part[node], other, TRAIN, loads, held, floor, cap)
 
 
 @kernel
@@ -159,7 +166,7 @@ def _choose(
             other = names[slots[seen]]
             score = np.int64(totals[slots[seen]]) << 32 | draw(salt, other)
             names[slots[seen]], totals[slots[seen]] = -1, 0
-            if score > top and _may_move(node, other, loads, part, held, floor, cap):
+            if score > top and _may_move(node, other, NODES, loads, part, held, floor, cap):
                 best, top = other, score
         choices[k, 0], choices[k, 1] = best, top >> 32 > before
 
@@ -172,7 +179,7 @@ def _follow(
     gains = 0
     for k in range(len(nodes)):
         node, other = nodes[k], choices[k, 0]
-        if other != part[node] and _may_move(node, other, loads, part, held, floor, cap):
+        if other != part[node] and _may_move(node, other, NODES, loads, part, held, floor, cap):
             _move(node, other, loads, part, held)
             gains += choices[k, 1]
     return gains
@@ -216,8 +223,7 @@ def _drain(
             if (
                 totals[other] > top
                 and held[other, kind] < level[other]
-                and _fits(node, own, other, kind, loads, held, floor, cap)
-                and _fits(node, own, other, TRAIN, loads, held, floor, cap)
+                and _may_move(node, other, kind, loads, part, held, floor, cap)
             ):
                 best, top = other, totals[other]
         costs[turn] = (totals[own] - top) / loads[node, kind]

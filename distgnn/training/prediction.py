@@ -30,7 +30,8 @@ def predict(store: Store, folder: Place, out: Place, embed: bool, seat: Seat) ->
     model = group.from_first(None if group.rank() else load_model(folder, architecture))
     assert model is not None
     model.to(seat.device)
-    labels = pq.read_table(pa.BufferReader((folder / CLASSES).read_bytes()))["label"]
+    stored = pq.read_table(pa.BufferReader((folder / CLASSES).read_bytes()))
+    classes = stored["label"].combine_chunks()
     with cores.computing(seat.threads):
         graph, memory, plan = place(store, seat.host, seat.memory, chances.in_inference)
         everyone = torch.arange(graph.num_nodes, dtype=torch.int32)
@@ -42,7 +43,7 @@ def predict(store: Store, folder: Place, out: Place, embed: bool, seat: Seat) ->
                 first = int(piece.nodes[0]) - graph.peers.owned.start
                 columns = {
                     "id": graph.ids.slice(first, len(piece.nodes)),
-                    **NodeClassification.predictions(piece.output, labels.combine_chunks()),
+                    **NodeClassification.predictions(piece.output, classes),
                 }
                 if piece.embeddings is not None:
                     rows = piece.embeddings.numpy(force=True)
