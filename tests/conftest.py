@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from cards import HAS_CARD
 from graphs import community_tables, write_dataset
 from hypothesis import Phase, settings
 
@@ -17,6 +18,13 @@ settings.register_profile(
     phases=[Phase.explicit, Phase.generate],
 )
 settings.load_profile("seeded")
+if not HAS_CARD:  # Triton reads this when it is imported, which torch may do at any time.
+    os.environ["TRITON_INTERPRET"] = "1"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not HAS_CARD:
+        pytest.skip("torch sees no GPU")
 
 
 @pytest.fixture(scope="session")

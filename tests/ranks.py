@@ -8,20 +8,22 @@ import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
 from unittest import mock
 
 from torch import distributed
 
 import distgnn
+from distgnn import group
 from distgnn.child import Child
 from distgnn.sampling import chances
 from distgnn.store import placement
 from distgnn.store.format import open_store
 
 
-def _join(folder, rank, size):
+def _join(folder, rank, size, backend):
     distributed.init_process_group(
-        "gloo", init_method=f"file://{folder}/meeting", rank=rank, world_size=size
+        backend, init_method=f"file://{folder}/meeting", rank=rank, world_size=size
     )
 
 
@@ -34,7 +36,7 @@ def _call(environment, patches, function, args, options):
 
 
 @contextmanager
-def ranks(folder, size, kernels):
+def ranks(folder, size, kernels, backend="gloo"):
     """Yields `call(hosts, function, ...)`, which lists the results. `hosts` has each rank's."""
     for host in range(size):
         (folder / str(host)).mkdir()
@@ -45,6 +47,7 @@ def ranks(folder, size, kernels):
             environment = {
                 "TORCHELASTIC_RUN_ID": "test",
                 "RANK": rank,
+                "LOCAL_RANK": 0,
                 "WORLD_SIZE": size,
                 "GROUP_RANK": hosts[rank],
                 "LOCAL_WORLD_SIZE": hosts.count(hosts[rank]),
@@ -56,10 +59,9 @@ def ranks(folder, size, kernels):
         return list(pool.map(one, range(size), timeout=120))
 
     with ThreadPoolExecutor(size) as pool, ExitStack() as stack:
-        children = [
-            stack.enter_context(Child("rank", {"GLOO_SOCKET_IFNAME": "lo"})) for _ in range(size)
-        ]
-        list(pool.map(lambda rank: children[rank].call(_join, folder, rank, size), range(size)))
+        loopback = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+        children = [stack.enter_context(Child("rank", loopback)) for _ in range(size)]
+        list(pool.map(lambda n: children[n].call(_join, folder, n, size, backend), range(size)))
         yield call
 
 
@@ -81,3 +83,14 @@ def estimated_and_held(store, memory, fanouts, batch):
 
     graph = placement.place(open_store(store), os.environ["GROUP_RANK"], memory, likely).graph
     return found[0].row.numpy(), (graph.features.row_of >= 0).numpy(), graph.peers.owned
+
+
+def two():
+    return 2
+
+
+def train_with_ddp_alone(*args, **options):
+    """A lone worker has no use for DDP. Told that it has company, it doubles its gradients."""
+    company = SimpleNamespace(size=two, combine=group.combine, total=group.total)
+    with mock.patch("distgnn.training.trainer.group", company):
+        return distgnn.train(*args, **options)

@@ -97,7 +97,7 @@ def test_inference_never_copies_the_rows_of_a_hub(partition, monkeypatch):
     monkeypatch.setattr(
         table.Table,
         "gather",
-        lambda self, rows, out: copied.append(len(rows)) or gather(self, rows, out),
+        lambda self, rows, out=None: copied.append(len(rows)) or gather(self, rows, out),
     )
     found = inferred(graph, model, torch.arange(3000).int())
     expected = model([whole_block(dense_adjacency(store))] * 3, graph.features.own)

@@ -50,6 +50,10 @@ class Hidden(nn.Module):
         """As for a `Convolution`, like `project` and `combine`. A link needs the input itself."""
         return self.convolution.narrows and not self.shape.residual
 
+    @property
+    def projected(self) -> int:
+        return self.convolution.projected
+
     def project(self, x: Input) -> Tensor:
         return self.convolution.project(x)
 

@@ -6,6 +6,10 @@ from typing import Any, Literal, NamedTuple, Self
 import torch
 from torch import Tensor
 
+from distgnn.ops.streams import upload
+
+Key = int | Tensor
+"""See `hashing`. In a step that is replayed, it is an int64 on the device."""
 Norm = Literal["mean", "gcn"]
 Layout = Literal["add", "concat", "split"]
 
@@ -26,6 +30,9 @@ class Block:
     first among the sources, so `dst_rows` counts up from 0. The first layer may instead read a
     whole feature table in place; its rows are then stored ids.
 
+    On a GPU, `dst_ids` and `indices` may end in padding, which is -1. Such a destination has no
+    edges, and any row for its own. Its output is finite and means nothing, and gets no gradient.
+
     Attributes:
         indptr: [destinations + 1] int64, from 0. Destination `i` owns `indptr[i]:indptr[i + 1]`.
         indices: [edges] int32, the row of each edge's source.
@@ -33,7 +40,7 @@ class Block:
         dst_ids: [destinations] int32, stored ids.
         dst_degree: [destinations] int32, incoming edges in the stored graph, sampled or not.
         src_norm: [sources] float32, (stored degree + 1) ** -0.5 for each row of `x`.
-        key: keys the dropout of this layer's output; see `hashing`.
+        key: keys the dropout of this layer's output.
         dtype: of what the kernels make of these edges, float32 or bfloat16. Sums are float32.
         derived: what ops have computed from the edges, kept for blocks that are used again.
     """
@@ -44,7 +51,7 @@ class Block:
     dst_ids: Tensor
     dst_degree: Tensor
     src_norm: Tensor
-    key: int = 0
+    key: Key = 0
     dtype: torch.dtype = torch.float32
     derived: dict[str, Any] = field(default_factory=dict, repr=False)
 
@@ -62,7 +69,7 @@ class Block:
 
     def to(self, device: torch.device) -> Self:
         moved: dict[str, Any] = {
-            item.name: value.to(device)
+            item.name: upload(value, device)
             for item in fields(self)
             if isinstance(value := getattr(self, item.name), Tensor)
         }
@@ -96,5 +103,5 @@ class Activation(NamedTuple):
     """ReLU, then dropout at `rate`. Row `i` drops what node `ids[i]` draws under `key`."""
 
     ids: Tensor
-    key: int
+    key: Key
     rate: float

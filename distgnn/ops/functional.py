@@ -1,6 +1,7 @@
 """The differentiable ops that layers call. `reference` defines each of them.
 
-Float32 and bfloat16 tensors on the CPU go to the kernels, and all others to the reference.
+Float32 and bfloat16 tensors go to their device's kernels, if it has any, and all others to the
+reference.
 """
 
 from typing import Any
@@ -11,14 +12,14 @@ from torch.autograd import Function
 from torch.autograd.function import once_differentiable
 from torch.autograd.graph import increment_version
 
-from distgnn.ops import reference
+from distgnn.ops import backends, reference
 from distgnn.ops.block import Activation, Block, Layout, Norm
-from distgnn.ops.cpu import aggregation, attention, buffers, dense, normalisation, sparse
+from distgnn.ops.cpu import normalisation, sparse
 from distgnn.ops.sparse import Input, SparseRows
 
 
-def has_kernels(x: Tensor) -> bool:
-    return x.is_cpu and x.dtype in (torch.float32, torch.bfloat16)
+def _kernels(x: Tensor) -> Any:
+    return backends.of(x.device) if x.dtype in (torch.float32, torch.bfloat16) else None
 
 
 def _check_rows(block: Block, x: Tensor) -> None:
@@ -29,14 +30,14 @@ def _check_rows(block: Block, x: Tensor) -> None:
 
 def aggregate(block: Block, x: Tensor, norm: Norm, layout: Layout) -> Tensor:
     _check_rows(block, x)
-    if not has_kernels(x):
+    if not _kernels(x):
         return reference.aggregate(block, x, norm, layout)
     return _Aggregate.apply(block, x.contiguous(), norm, layout)
 
 
 def attend(block: Block, x: Tensor, a_src: Tensor, a_dst: Tensor) -> Tensor:
     _check_rows(block, x)
-    if not has_kernels(x):
+    if not _kernels(x):
         return reference.attend(block, x, a_src, a_dst)
     return _Attend.apply(block, x.contiguous(), a_src.contiguous(), a_dst.contiguous())
 
@@ -52,19 +53,19 @@ def linear(
     if isinstance(x, SparseRows):
         out = _SparseProduct.apply(x, weight.squeeze(0).contiguous())
         return out if bias is None and activation is None else activate(out, bias, activation)
-    if not has_kernels(x):
+    if not _kernels(x):
         return reference.linear(x, weight, bias, activation)
     return _Dense.apply(x.contiguous(), weight.contiguous(), bias, activation, last_use)
 
 
 def activate(x: Tensor, bias: Tensor | None, activation: Activation | None) -> Tensor:
-    if not has_kernels(x):
+    if not _kernels(x):
         return reference.activate(x, bias, activation)
     return _Dense.apply(x.contiguous(), None, bias, activation, False)
 
 
 def layer_norm(x: Tensor, weight: Tensor) -> Tensor:
-    if not has_kernels(x):
+    if _kernels(x) is not backends.CPU:
         return reference.layer_norm(x, weight)
     return _LayerNorm.apply(x.contiguous(), weight)
 
@@ -73,29 +74,28 @@ class _Aggregate(Function):
     @staticmethod
     def forward(ctx: Any, block: Block, x: Tensor, norm: Norm, layout: Layout) -> Tensor:
         ctx.block, ctx.norm, ctx.like = block, norm, (x.shape[1], x.dtype)
-        return aggregation.forward(block, x, norm, layout)
+        return _kernels(x).aggregation.forward(block, x, norm, layout)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> Any:
-        d_x = aggregation.backward(ctx.block, grad.contiguous(), ctx.norm, *ctx.like)
+        d_x = _kernels(grad).aggregation.backward(ctx.block, grad.contiguous(), ctx.norm, *ctx.like)
         return None, d_x, None, None
 
 
 class _Attend(Function):
     @staticmethod
     def forward(ctx: Any, block: Block, x: Tensor, a_src: Tensor, a_dst: Tensor) -> Tensor:
-        out, alpha = attention.forward(block, x, a_src, a_dst)
+        out, saved = _kernels(x).attention.forward(block, x, a_src, a_dst)
         ctx.block = block
-        ctx.save_for_backward(x, a_src, a_dst, alpha)
+        ctx.save_for_backward(x, a_src, a_dst, saved)
         return out
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> Any:
-        x, a_src, a_dst, alpha = ctx.saved_tensors
-        of_x = ctx.needs_input_grad[1]
-        return None, *attention.backward(ctx.block, grad.contiguous(), x, a_src, a_dst, alpha, of_x)
+        arguments = ctx.block, grad.contiguous(), *ctx.saved_tensors, ctx.needs_input_grad[1]
+        return None, *_kernels(grad).attention.backward(*arguments)
 
 
 class _Dense(Function):
@@ -108,8 +108,8 @@ class _Dense(Function):
         activation: Activation | None,
         last_use: bool,
     ) -> Tensor:
-        out = dense.forward(x, weight, bias, activation)
-        ctx.rate, ctx.last_use = activation.rate if activation else 0.0, last_use
+        out = _kernels(x).dense.forward(x, weight, bias, activation)
+        ctx.activation, ctx.last_use = activation, last_use
         ctx.save_for_backward(None if weight is None else x, weight, out if activation else None)
         return out
 
@@ -125,8 +125,8 @@ class _Dense(Function):
             d_x = x.detach()
             increment_version(x)  # A second backward pass is then an error, not a wrong result.
         elif of_x:
-            d_x = buffers.empty(*x.shape, dtype=x.dtype)
-        d_weight, d_bias = dense.backward(grad, x, weight, out, ctx.rate, d_x)
+            d_x = _kernels(x).empty_like(x)
+        d_weight, d_bias = _kernels(x).dense.backward(grad, x, weight, out, ctx.activation, d_x)
         return d_x, d_weight, d_bias if of_bias else None, None, None
 
 

@@ -99,7 +99,7 @@ def _announce() -> None:
 @functools.cache
 def _fingerprint() -> str:
     """Names the helpers' source. Numba notices edits only to the file of the kernel itself."""
-    files = sorted(Path(__file__).parent.rglob("*.py"))
+    files = sorted(file for file in Path(__file__).parent.rglob("*.py") if file.parts[-2] != "gpu")
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
 
 

@@ -88,7 +88,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: Activatio
 
 def layer_norm(x: Tensor, weight: Tensor) -> Tensor:
     """Bring each row to mean 0 and variance 1, then multiply by `weight`."""
-    return functional.layer_norm(x, weight.shape, weight, None, EPSILON)
+    out = functional.layer_norm(x.to(weight.dtype), weight.shape, weight, None, EPSILON)
+    return out.to(x.dtype)
 
 
 def neighbours(

@@ -2,16 +2,23 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
 
 from distgnn.meter import Meter
+from distgnn.ops import streams
+from distgnn.ops.block import Block
 
 Item = TypeVar("Item")
 
 
-def ahead(items: Iterator[Item], meter: Meter) -> Iterator[Item]:
+def ahead(items: Iterator[Item], meter: Meter, device: torch.device) -> Iterator[Item]:
     """The `items`, none of which is None. Another thread makes each while the last is in use."""
     pool = ThreadPoolExecutor(1)
+    if device.type == "cuda":
+        items = _aside(items, torch.cuda.current_stream(device))
     try:
         coming = pool.submit(next, items, None)
         while True:
@@ -23,3 +30,24 @@ def ahead(items: Iterator[Item], meter: Meter) -> Iterator[Item]:
             yield item
     finally:
         pool.shutdown(wait=False)
+
+
+def _aside(items: Iterator[Item], main: torch.cuda.Stream) -> Iterator[Item]:
+    """Move this thread to a stream of its own, so that its copies overlap the work in `main`."""
+    side = streams.side(main.device)
+    torch.cuda.set_device(main.device)
+    torch.cuda.set_stream(side)
+    side.wait_stream(main)
+    for item in items:
+        side.synchronize()
+        _lend(item, main)
+        yield item
+
+
+def _lend(item: Any, stream: torch.cuda.Stream) -> None:
+    """Keep the memory of `item`'s tensors from being used again until `stream` has read it."""
+    if isinstance(item, Tensor) and item.is_cuda:
+        item.record_stream(stream)
+    elif isinstance(item, Block | tuple | list):
+        for part in vars(item).values() if isinstance(item, Block) else item:
+            _lend(part, stream)

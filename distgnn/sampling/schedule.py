@@ -11,6 +11,7 @@ from torch import Tensor
 from distgnn import group
 from distgnn.ops.hashing import Purpose, draw, key
 from distgnn.ops.ranges import spans
+from distgnn.ops.streams import upload
 from distgnn.store.graph import Graph
 
 Indices = NDArray[np.int64]
@@ -48,15 +49,15 @@ def by_clusters(graph: Graph, train: Tensor, size: int, seed: int, epoch: int) -
 
 def with_masks(graph: Graph, steps: list[Step]) -> Iterator[tuple[Step, Tensor | None]]:
     """Pair each step with the mask of its clusters' nodes, which is valid until the next."""
-    mask = np.zeros(graph.num_nodes, bool)
+    mask = graph.indptr.new_zeros(graph.num_nodes, dtype=torch.bool)
     for step in steps:
         if step.clusters is None:
             yield step, None
         else:
-            nodes = spans(graph.cluster_starts.numpy(), step.clusters)
-            mask[nodes] = True
-            yield step, torch.from_numpy(mask)
-            mask[nodes] = False
+            nodes = torch.from_numpy(spans(graph.cluster_starts.numpy(), step.clusters))
+            nodes = upload(nodes, mask.device)
+            yield step, mask.index_fill_(0, nodes, True)
+            mask.index_fill_(0, nodes, False)
 
 
 def edge_shares(graph: Graph, steps: list[Step]) -> dict[str, float]:

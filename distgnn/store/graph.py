@@ -8,21 +8,23 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from distgnn.ops.cpu.sampling import neighbours
+from distgnn.ops import backends
+from distgnn.ops.cpu.sampling import Numbering, neighbours
 from distgnn.ops.sparse import SparseRows
 from distgnn.store import cache
 from distgnn.store.format import SPLITS, Store
 from distgnn.store.maps import Map
 from distgnn.store.peers import Peers
-from distgnn.store.table import Table
+from distgnn.store.table import DeviceTable, Table
 
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """A read-only graph, on the CPU. Every id is a stored id; writing to a tensor is a crash.
+    """A read-only graph. Every id is a stored id; writing to a tensor is a crash.
 
     A host may hold only a part of the edges and features. `neighbours` and `features.gather` then
-    fetch the rest, and all workers must call them together.
+    fetch the rest, and all workers must call them together. All tensors are on the CPU, until
+    `offload` makes a copy in which the labels, and edges and features that fit, are on a GPU.
 
     Attributes:
         indptr: [nodes + 1] int64. Node `i`'s incoming edges are `indptr[i]:indptr[i + 1]`, if this
@@ -38,13 +40,14 @@ class Graph:
         ids: the user's ids of the nodes that this host owns.
         complete: whether every host holds every edge.
         sparse: the features again, if they are mostly zeros and this host holds them all.
+        origin, spare: of such a copy, the host's graph and the bytes left of the GPU's budget.
     """
 
     indptr: Tensor
     indices: Tensor
     degree: Tensor
     norm: Tensor
-    features: Table
+    features: Table | DeviceTable
     labels: Tensor
     split: Tensor
     cluster_starts: Tensor
@@ -54,6 +57,8 @@ class Graph:
     complete: bool
     _maps: list[Map]
     sparse: SparseRows | None = None
+    origin: "Graph | None" = None
+    spare: int = 0
 
     @classmethod
     def open(cls, store: Store, peers: Peers | None = None) -> Self:
@@ -85,7 +90,7 @@ class Graph:
 
     def let_go(self) -> None:
         """Take the pages read so far out of this process's memory. They return when read again."""
-        for array in (*self._maps, *self.features.parts):
+        for array in (*self._maps, *self.table.parts):
             array.let_go()
 
     @property
@@ -93,8 +98,34 @@ class Graph:
         return len(self.degree)
 
     @property
+    def device(self) -> torch.device:
+        return self.labels.device
+
+    @property
+    def host(self) -> "Graph":
+        return self.origin or self
+
+    @property
+    def table(self) -> Table:
+        """The host's features."""
+        assert isinstance(self.host.features, Table)
+        return self.host.features
+
+    @property
+    def samples_apart(self) -> bool:
+        """Whether the edges have stayed on the host, while the model is on a GPU."""
+        return self.origin is not None and self.indices is self.origin.indices
+
+    @property
     def fetches(self) -> bool:
-        return not self.complete or self.features.peers is not None
+        """Whether a batch may need anything that is not on the device."""
+        return not self.complete or self.features.fetches or self.samples_apart
+
+    def numbering(self, *room: int) -> Numbering:
+        """For the blocks that are drawn from these edges."""
+        if self.origin is None or self.samples_apart:
+            return Numbering(self.num_nodes)
+        return backends.triton_kernels().sampling.Numbering(self.num_nodes, self.device, *room)
 
     def nodes_in(self, split: str) -> Tensor:
         """int32, ascending."""
@@ -102,7 +133,9 @@ class Graph:
 
     def held_neighbours(self, nodes: Tensor, *args: Any, **how: Any) -> tuple[Tensor, Tensor]:
         """`reference.neighbours`, on the edges that this host holds."""
-        return neighbours(self.indptr, self.indices, nodes, *args, **how)
+        kernels = backends.of(self.indptr.device)
+        assert kernels is not None
+        return kernels.sampling.neighbours(self.indptr, self.indices, nodes, *args, **how)
 
     def neighbours(self, nodes: Tensor, *how: Any) -> tuple[Tensor, Tensor]:
         """`reference.neighbours`. All workers pass the same `how`, so owners draw for others."""

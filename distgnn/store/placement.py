@@ -63,7 +63,7 @@ def place(
         graph = Graph.open(store, peers)
     else:
         graph = _partial(store, peers, allowed, chances)
-    rows = sum(len(part.values) for part in graph.features.parts) // manifest.features
+    rows = sum(len(part.values) for part in graph.table.parts) // manifest.features
     held = {
         "host": socket.gethostname(),
         "workers": len(peers.ranks),

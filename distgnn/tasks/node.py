@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from distgnn.ops.streams import upload
 from distgnn.store.graph import Graph
 
 
@@ -18,12 +19,13 @@ class NodeClassification:
         return self._graph.nodes_in(split)
 
     def loss(self, nodes: Tensor, logits: Tensor) -> Tensor:
-        """The sum over `nodes`, so that it adds up over workers."""
-        return functional.cross_entropy(logits, self._labels(nodes, logits), reduction="sum")
+        """The sum over `nodes`, so that it adds up over workers. Padding adds nothing."""
+        labels = self._labels(nodes)
+        return functional.cross_entropy(logits, labels, ignore_index=-1, reduction="sum")
 
     def tally(self, nodes: Tensor, logits: Tensor) -> list[float]:
         """Numbers whose sums over all examples give the `metrics`."""
-        right = logits.argmax(1) == self._labels(nodes, logits)
+        right = logits.argmax(1) == self._labels(nodes)
         return [len(nodes), float(right.sum()), float(self.loss(nodes, logits))]
 
     TALLY = 3
@@ -39,11 +41,12 @@ class NodeClassification:
 
     @staticmethod
     def predictions(logits: Tensor, classes: pa.Array) -> dict[str, pa.Array]:
-        probability, chosen = torch.softmax(logits, 1).cpu().max(1)
+        probability, chosen = (each.cpu() for each in torch.softmax(logits, 1).max(1))
         return {
             "prediction": classes.take(chosen.numpy()),
             "probability": pa.array(probability.numpy()),
         }
 
-    def _labels(self, nodes: Tensor, logits: Tensor) -> Tensor:
-        return self._graph.labels.index_select(0, nodes).to(logits.device, torch.int64)
+    def _labels(self, nodes: Tensor) -> Tensor:
+        nodes = upload(nodes, self._graph.device)
+        return torch.where(nodes < 0, -1, self._graph.labels[nodes]).long()

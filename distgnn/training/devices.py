@@ -13,6 +13,7 @@ class Seat(NamedTuple):
     threads: int
     memory: int | None
     device: str
+    gpu_memory: int | None = None
 
 
 def choose(wanted: Device, workers: int, gpus: int | None = None) -> str:

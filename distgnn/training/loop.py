@@ -15,13 +15,14 @@ from distgnn import group, progress
 from distgnn.errors import RunError, UserError
 from distgnn.meter import TIMES, TRAFFIC
 from distgnn.objects import Place
+from distgnn.ops.streams import Awaited
 from distgnn.sampling import chances, schedule
 from distgnn.store import budget
 from distgnn.store.format import Store
 from distgnn.store.graph import Graph
-from distgnn.store.placement import Chances, place
+from distgnn.store.placement import Chances
 from distgnn.tasks.node import NodeClassification
-from distgnn.training import cores
+from distgnn.training import seating
 from distgnn.training.checkpoint import Keeper
 from distgnn.training.devices import Seat
 from distgnn.training.run import Run
@@ -33,6 +34,10 @@ REPORT_INTERVAL = 1.0
 """Seconds between the lines printed about epochs. The metrics file has them all."""
 TIMED_STEPS = 1000
 """The median step is taken over the last so many."""
+SMALLER = (
+    "Lower --batch-size, --clusters-per-batch, --fanout, --hidden or --gpu-memory, "
+    "or use --precision bf16 or more workers"
+)
 
 
 def train(store: Store, record: Run, folder: Place, interval: float, seat: Seat) -> dict[str, Any]:
@@ -47,12 +52,10 @@ def train(store: Store, record: Run, folder: Place, interval: float, seat: Seat)
         by_clusters = recipe.sampler == "cluster"
         return chances.in_training(graph, examples, recipe.fanout, recipe.batch, by_clusters)
 
-    with cores.computing(seat.threads), torch.enable_grad():
-        if recipe.precision == "bf16" and seat.device != "cpu":
-            raise UserError("--precision bf16 is for CPUs. Leave it out, or add --device cpu.")
+    with seating.working(seat, SMALLER), torch.enable_grad():
         # A damaged store is found here, before a model that is to be replaced is lost.
-        graph, memory, plan = place(store, seat.host, seat.memory, likely)
-        trainer = Trainer(graph, recipe, torch.device(seat.device), memory)
+        graph, memory, plan = seating.opened(store, seat, likely)
+        trainer = Trainer(graph, recipe, memory)
         keeper = Keeper(folder, record, trainer)
         splits = [name for name in ("valid", "test") if store.manifest.splits[name]]
         if recipe.evaluate and "valid" not in splits:
@@ -76,6 +79,7 @@ class _Loop:
         self.durations: deque[float] = deque(maxlen=TIMED_STEPS)
         self.started, self.reported = time.monotonic() - self.at.seconds, -math.inf
         self.savable = False
+        self.unread: tuple[Awaited, int] | None = None
         at, begun = self.at, self.at.epochs + bool(self.at.within)
         if at.steps > (self.recipe.max_steps or at.steps) or begun > (self.recipe.epochs or begun):
             raise UserError(
@@ -92,7 +96,7 @@ class _Loop:
             self.take_steps()
         finally:
             # After an error too, so that a lost peer or Ctrl-C costs no finished step.
-            if self.savable and self.is_sound():
+            if self.savable and self.read_loss() and self.is_sound():
                 self.save()
         # What follows is not part of a longer run, so it comes after the last checkpoint.
         if at.within:
@@ -121,7 +125,8 @@ class _Loop:
         }
 
     def survey(self) -> dict[str, float]:
-        shares = schedule.edge_shares(self.trainer.graph, self.trainer.steps(1)[:SURVEYED_STEPS])
+        steps = self.trainer.steps(1)[:SURVEYED_STEPS]
+        shares = schedule.edge_shares(self.trainer.graph.host, steps)
         progress.say(
             f"Cluster batches keep {shares['edges_kept']:.1%} of their nodes' edges; "
             f"{shares['edges_reinserted']:.1%} of those are reinserted between clusters"
@@ -140,33 +145,47 @@ class _Loop:
                 allowed = steps[: recipe.max_steps and recipe.max_steps - at.steps]
                 started = time.perf_counter()
                 for seeds, batch in self.trainer.batches(allowed, at.steps):
-                    sums = self.trainer.gradients(seeds, batch)
+                    loss, sums = self.trainer.gradients(seeds, batch)
                     del batch
-                    started = self.update(sums, len(seeds), started)
+                    started = self.update(loss, sums, len(seeds), started)
                     advance(1)
+                self.require(self.read_loss())
                 if len(allowed) == len(steps):
                     self.close_epoch()
 
-    def update(self, sums: dict[str, float], count: int, started: float) -> float:
+    def update(self, loss: Awaited, sums: dict[str, float], count: int, started: float) -> float:
         """Finish a step of `count` examples. Returns the time at which the next one starts."""
+        self.require(self.read_loss())
         at, seconds = self.at, time.perf_counter() - started
-        self.require(math.isfinite(sums["loss"]))
-        # That loss proves the weights as they are before this update, so now they are saved.
-        if at.epochs and not at.within and not at.valid:
+        # This loss proves the weights as they are before this update, so now they are saved.
+        if at.epochs and not at.within and not at.valid and math.isfinite(loss):
             with self.changing():
                 self.keeper.keep(at.epochs)
-        if self.savable and self.keeper.is_due(self.interval):
+        if self.savable and self.keeper.is_due(self.interval) and math.isfinite(loss):
             self.save()
         with self.changing():
             started = time.perf_counter()
             self.trainer.update()
             seconds += time.perf_counter() - started
             self.durations.append(seconds)
-            at.loss, at.steps, at.within = sums["loss"], at.steps + 1, at.within + 1
+            self.unread, at.steps, at.within = (loss, count), at.steps + 1, at.within + 1
             sums.update({name: sums[name] / group.size() for name in TIMES})
-            sums.update(loss=sums["loss"] * count, examples=count, seconds=seconds)
+            sums.update(loss=0, examples=count, seconds=seconds)
             at.sums = {name: value + at.sums.get(name, 0) for name, value in sums.items()}
         return time.perf_counter()
+
+    def read_loss(self) -> bool:
+        """Count the last step's loss, and say whether it is finite.
+
+        A loss is read a step late, so that a GPU has the next step to do while the host waits.
+        """
+        if self.unread:
+            with self.trainer.meter.timed("compute"):
+                loss, count = float(self.unread[0]), self.unread[1]
+            with self.changing():
+                self.unread, self.at.loss = None, loss
+                self.at.sums["loss"] += loss * count
+        return math.isfinite(self.at.loss)
 
     def close_epoch(self) -> None:
         at, sums, merit = self.at, self.at.sums, self.trainer.task.merit

@@ -34,6 +34,9 @@ class Hardware:
     memory: int | str | None = option(
         None, "what a host may spend on graph data, such as 8GB (default: half of its memory)"
     )
+    gpu_memory: int | str | None = option(
+        None, "what a GPU may spend on graph data (default: half of its free memory)"
+    )
     address: str | None = option(
         None, "a running Ray cluster to join, as HOST:PORT or auto (default: this machine)"
     )
@@ -41,20 +44,22 @@ class Hardware:
     max_restarts: int = option(3, "how often the workers are rebuilt after one is lost", ge=0)
 
     def __post_init__(self) -> None:
-        self.budget()
+        self.budget("memory")
+        self.budget("gpu_memory")
 
-    def budget(self) -> int | None:
-        """`memory` in bytes."""
+    def budget(self, name: str) -> int | None:
+        """That option, in bytes."""
         import pydantic
 
-        if self.memory is None:
+        if (size := getattr(self, name)) is None:
             return None
         # Kubernetes writes 8Gi for 8GiB.
-        text = re.sub(r"(?i)i$", "iB", str(self.memory).strip())
+        text = re.sub(r"(?i)i$", "iB", str(size).strip())
         with suppress(pydantic.ValidationError):
             if re.fullmatch(r"[\d.]+ ?[A-Za-z]*", text):
                 return max(1, pydantic.TypeAdapter(pydantic.ByteSize).validate_python(text))
-        raise UserError(f"--memory should be a size such as 8GB or 512MiB; it is {self.memory!r}.")
+        flag = "--" + name.replace("_", "-")
+        raise UserError(f"{flag} should be a size such as 8GB or 512MiB; it is {size!r}.")
 
 
 @dataclass(frozen=True)
@@ -101,9 +106,7 @@ class TrainOptions(Hardware):
     )
     no_eval: bool = option(False, "skip validation and testing, and keep the last model")
     seed: int = seed_option()
-    precision: Literal["fp32", "bf16"] = option(
-        "fp32", "the type of activations in training, on CPUs"
-    )
+    precision: Literal["fp32", "bf16"] = option("fp32", "the type of activations in training")
     checkpoint_seconds: float = option(60, "the most time between checkpoints", ge=0)
     overwrite: bool = option(False, "start afresh, in place of the run that is at --out")
 

@@ -14,9 +14,8 @@ from distgnn.folders import cache_folder, replacing
 from distgnn.objects import Place
 from distgnn.sampling import chances
 from distgnn.store.format import Store
-from distgnn.store.placement import place
 from distgnn.tasks.node import NodeClassification
-from distgnn.training import cores
+from distgnn.training import seating
 from distgnn.training.devices import Seat
 from distgnn.training.inference import Inference
 from distgnn.training.run import CLASSES, read_run
@@ -29,11 +28,11 @@ def predict(store: Store, folder: Place, out: Place, embed: bool, seat: Seat) ->
     # One worker reads the model, so that all have the same one even while a job is improving it.
     model = group.from_first(None if group.rank() else load_model(folder, architecture))
     assert model is not None
-    model.to(seat.device)
     stored = pq.read_table(pa.BufferReader((folder / CLASSES).read_bytes()))
     classes = stored["label"].combine_chunks()
-    with cores.computing(seat.threads):
-        graph, memory, plan = place(store, seat.host, seat.memory, chances.in_inference)
+    with seating.working(seat, "Lower --gpu-memory, or use --device cpu"):
+        graph, memory, plan = seating.opened(store, seat, chances.in_inference)
+        model.to(graph.device)
         everyone = torch.arange(graph.num_nodes, dtype=torch.int32)
         spare = memory - plan[graph.peers.host]["bytes"]
         inference = Inference(graph, everyone, architecture.layers, memory, spare)

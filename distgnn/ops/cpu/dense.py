@@ -76,7 +76,7 @@ def backward(
     x: Tensor,
     weight: Tensor | None,
     out: Tensor | None,
-    rate: float,
+    activation: Activation | None,
     d_x: Tensor | None,
 ) -> tuple[Tensor | None, Tensor]:
     """The gradients of `weight` and of the bias. That of `x` goes to `d_x`, which may be `x`.
@@ -84,7 +84,7 @@ def backward(
     `out` is the result, given if it was activated. It is positive exactly where both ReLU and
     dropout let the gradient through, so no mask is kept.
     """
-    columns = grad.shape[1]
+    columns, rate = grad.shape[1], (activation or _NO_ACTIVATION).rate
     grads, inputs, height = array(grad), array(x), TILE * 4 // x.itemsize
     d_inputs = None if d_x is None else array(d_x)
     mask = grads[:0] if out is None else array(out)
