@@ -9,11 +9,11 @@ import time
 from collections.abc import Iterator
 from importlib.metadata import distributions
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsFloat
 
 from benchmarks.workloads import OURS, WARM_UP, Job, Work
 
-Step = tuple[float | None, int, int]
+Step = tuple[SupportsFloat | None, int, int]
 """The loss, if it trains; then the rows computed and the edges read, over all layers."""
 
 MODULES = {OURS: "ours", "dgl": "with_dgl", "graphbolt": "with_graphbolt", "pyg": "with_pyg"}
@@ -54,7 +54,7 @@ def measure(job: Job) -> dict[str, Any]:
         # The cap ends systems at different steps, but all take the first.
         "rows": found[0][1],
         "edges": found[0][2],
-        "losses": [loss for loss, _, _ in found if loss is not None],
+        "losses": [float(loss) for loss, _, _ in found if loss is not None],
         "versions": {
             name: versions[name] for name in sorted(PACKAGES & {*versions} & {*sys.modules})
         },

@@ -37,7 +37,8 @@ class Job:
     def seat(self, host: str, neighbours: int, device: str, cores: float = 2**31) -> Seat:
         """For one of a host's `neighbours` workers, who may use so many `cores` between them."""
         share = max(1, int(min(cores, threads.available())) // neighbours)
-        return Seat(host, self.hardware.threads or share, self.hardware.budget(), device)
+        memory, gpu_memory = map(self.hardware.budget, ("memory", "gpu_memory"))
+        return Seat(host, self.hardware.threads or share, memory, device, gpu_memory)
 
     def work_in_group(self, seat: Seat) -> Result:
         """`work`, with any failure as an error that can be sent and shown."""

@@ -3,6 +3,8 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
+from graphs import dense_adjacency
 
 
 @pytest.fixture
@@ -40,3 +42,33 @@ def test_scaling_hosts_hold_only_their_own_shards(benchmark):
     assert run["result"]["traffic"]["remote_bytes"] > 0
     assert all(host["rows"] == host["owned"] for host in run["result"]["by_host"])
     assert "### Weak scaling" in page
+
+
+@pytest.mark.parametrize("sampler", ["WithTorch", "WithDGL"])
+def test_the_gpu_baseline_draws_distinct_real_neighbours(sampler, benchmark, store, tmp_path):
+    from benchmarks.systems import on_gpu, ours
+    from benchmarks.workloads import Job, Work
+
+    ours.export_graph(store, tmp_path)
+    job = Job(
+        "", Work("sage"), {"precision": "fp32"}, store, tmp_path, torch.get_num_threads(), 0, 0
+    )
+    peer, adjacency = getattr(on_gpu, sampler)(job), dense_adjacency(store)
+    for seeds in torch.arange(40).split(20):
+        nodes, blocks = peer.sample(peer.graph, seeds, [5, 2])
+        assert nodes[:20].equal(seeds) and len(nodes.unique()) == len(nodes)
+        for block, most in zip(blocks, [2, 5], strict=True):
+            src, dst = nodes[block.adjacency.unique(dim=1)]
+            assert adjacency[dst, src].all()
+            assert (
+                len(src)
+                == block.edges
+                == adjacency[nodes[: block.rows]].sum(1).clamp(max=most).sum()
+            )
+
+
+@pytest.mark.gpu
+def test_the_gpu_is_checked_and_timed_beside_a_named_baseline(benchmark):
+    records, page = benchmark("gpu", "--models", "gcn", "--epochs", "1")
+    assert [record["passed"] for record in records if record["kind"] == "check"] == [True] * 4
+    assert "sampler (" in page

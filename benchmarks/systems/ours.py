@@ -20,7 +20,9 @@ from distgnn.training.options import TrainOptions, recipe
 from distgnn.training.trainer import Trainer
 
 
-def _trainer(folder: str, work: Work, precision: Any = "fp32") -> Trainer:
+def trainer(
+    folder: str, work: Work, precision: Any = "fp32", graph: Graph | None = None
+) -> Trainer:
     store = open_store(Path(folder))
     options = TrainOptions(
         model=work.model,
@@ -35,14 +37,14 @@ def _trainer(folder: str, work: Work, precision: Any = "fp32") -> Trainer:
         weight_decay=0,
         precision=precision,
     )
-    return Trainer(Graph.open(store), recipe(options, store), torch.device("cpu"))
+    return Trainer(graph or Graph.open(store), recipe(options, store))
 
 
-def _training(trainer: Trainer) -> Iterator[Step]:
+def training(trainer: Trainer) -> Iterator[Step]:
     for epoch in itertools.count():
         steps = trainer.steps(epoch + 1)
         for seeds, batch in trainer.batches(steps, epoch * len(steps)):
-            loss = trainer.gradients(seeds, batch)["loss"]
+            loss = trainer.gradients(seeds, batch)[0]
             trainer.update()
             rows = sum(block.num_dst for block in batch.blocks)
             edges = sum(block.num_edges for block in batch.blocks)
@@ -50,13 +52,14 @@ def _training(trainer: Trainer) -> Iterator[Step]:
             yield loss, rows, edges
 
 
-def _inference(trainer: Trainer, layers: int) -> Iterator[Step]:
-    graph, memory = trainer.graph, budget.default()
+def inference(trainer: Trainer) -> Iterator[Step]:
+    graph, memory, layers = trainer.graph, budget.default(), len(trainer.model.layers)
     everyone = torch.arange(graph.num_nodes, dtype=torch.int32)
     spare = memory - graph.indices.nbytes - graph.features.own.nbytes  # as in `predict`
     while True:
-        inference = Inference(graph, everyone, layers, memory, spare)
-        for piece in inference.run(trainer.model, "Inference"):
+        for piece in Inference(graph, everyone, layers, memory, spare).run(
+            trainer.model, "Inference"
+        ):
             piece.output.argmax(1)
             del piece
         yield None, layers * graph.num_nodes, layers * len(graph.indices)
@@ -65,9 +68,8 @@ def _inference(trainer: Trainer, layers: int) -> Iterator[Step]:
 @contextmanager
 def prepared(job: Job) -> Iterator[Iterator[Step]]:
     with cores.computing(job.threads):
-        trainer = _trainer(job.store, job.work, job.setting["precision"])
-        infers = job.work.sampler == "inference"
-        yield _inference(trainer, job.work.layers) if infers else _training(trainer)
+        ours = trainer(job.store, job.work, job.setting["precision"])
+        yield inference(ours) if job.work.sampler == "inference" else training(ours)
 
 
 def export_graph(store: str, folder: Path) -> bool:
@@ -83,7 +85,7 @@ def export_graph(store: str, folder: Path) -> bool:
 
 def export_steps(store: str, work: Work, count: int, folder: Path) -> None:
     """Write the seeds and clusters of our first `count` steps, so that the peers take the same."""
-    epochs = map(_trainer(store, work).steps, itertools.count(1))
+    epochs = map(trainer(store, work).steps, itertools.count(1))
     steps = list(itertools.islice(itertools.chain.from_iterable(epochs), count))
     np.savez(folder / "seeds.npz", *(step.seeds.numpy() for step in steps))
     np.savez(folder / "clusters.npz", *(s.clusters for s in steps if s.clusters is not None))

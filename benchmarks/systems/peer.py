@@ -49,6 +49,7 @@ class Peer(ABC):
         torch.set_num_threads(job.threads)
         torch.manual_seed(0)
         self.job, self.work = job, job.work
+        self.device = torch.device(job.setting.get("device", "cpu"))
         self.ids = getattr(torch, job.setting.get("ids", "int64"))
         self.bf16 = job.setting["precision"] == "bf16"
         self.dtype = torch.bfloat16 if self.bf16 else torch.float32
@@ -58,7 +59,7 @@ class Peer(ABC):
         self.graph = self.graph_of(self.indptr.to(self.ids), self._array("indices").to(self.ids))
         table = self._array("features")
         self.table = scipy.sparse.csr_array(table.numpy()) if self.sparse else table.to(self.dtype)
-        self.layers = self._layers()
+        self.layers = self._layers().to(self.device)
 
     @abstractmethod
     def graph_of(self, indptr: Tensor, indices: Tensor) -> Any:
@@ -68,9 +69,9 @@ class Peer(ABC):
     def sample(self, graph: Any, seeds: Tensor, fanout: list[int]) -> tuple[Tensor, list[Any]]:
         """The input nodes, and the blocks. `fanout` runs from the seeds outward."""
 
-    @abstractmethod
     def induced(self, nodes: Tensor) -> Any:
-        """The graph of these nodes, numbered in their order."""
+        """The graph of these nodes, numbered in their order. Only cluster batches need it."""
+        raise NotImplementedError
 
     @abstractmethod
     def whole(self, graph: Any) -> Any:
@@ -94,11 +95,11 @@ class Peer(ABC):
             yield peer._training(peer._batches(peer._schedule("seeds"), peer._schedule("clusters")))
 
     def _array(self, name: str) -> Tensor:
-        return torch.from_numpy(np.load(Path(self.job.arrays, f"{name}.npy")))
+        return torch.from_numpy(np.load(Path(self.job.arrays, f"{name}.npy"))).to(self.device)
 
     def _schedule(self, name: str) -> list[Tensor]:
         with np.load(Path(self.job.arrays, f"{name}.npz")) as arrays:
-            return [torch.from_numpy(array).to(self.ids) for array in arrays.values()]
+            return [torch.from_numpy(array).to(self.device, self.ids) for array in arrays.values()]
 
     def _layers(self) -> nn.ModuleList:
         work, layers = self.work, nn.ModuleList()
@@ -124,7 +125,7 @@ class Peer(ABC):
         return torch.sparse_csr_tensor(rows.indptr, rows.indices, rows.data, rows.shape)
 
     def _apply(self, number: int, block: Any, x: Tensor) -> Tensor:
-        with torch.autocast("cpu", torch.bfloat16, self.bf16):
+        with torch.autocast(self.device.type, torch.bfloat16, self.bf16):
             x = self.layers[number](block, x)
         if number == self.work.layers - 1:
             return x
@@ -164,8 +165,12 @@ class Peer(ABC):
             loss = functional.cross_entropy(x.float(), self.labels[seeds])
             loss.backward()
             optimiser.step()
-            return loss.item(), *map(sum, zip(*map(self.size, blocks), strict=True))
+            return loss.detach(), *map(sum, zip(*map(self.size, blocks), strict=True))
 
+        if self.job.setting.get("order") == "overlap":
+            from distgnn.ops.streams import overlapped  # The CPU peers' environments lack distgnn.
+
+            batches = overlapped(batches, self.device)
         return itertools.starmap(step, batches)
 
     def _inference(self) -> Iterator[Step]:

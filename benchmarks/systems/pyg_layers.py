@@ -1,14 +1,11 @@
-"""PyG, with pyg-lib's samplers. Each layer computes only the rows that the next one reads."""
+"""PyG's stock layers, on blocks from any sampler."""
 
-import itertools
 from typing import Any, NamedTuple
 
-import pyg_lib
 import torch
 from torch import Tensor, nn
 from torch_geometric.index import index2ptr, ptr2index
 from torch_geometric.nn import GATConv, SAGEConv, SimpleConv
-from torch_sparse import SparseTensor
 
 from benchmarks.systems.peer import Peer
 from benchmarks.workloads import Job
@@ -23,6 +20,7 @@ class Block(NamedTuple):
     adjacency: Any
     rows: int
     edges: int
+    weights: tuple[Tensor, ...] = ()
 
 
 class Bipartite(nn.Module):
@@ -33,7 +31,7 @@ class Bipartite(nn.Module):
         self.convolution = convolution
 
     def forward(self, block: Block, x: Tensor) -> Tensor:
-        return self.convolution((x, x[: block.rows]), block.adjacency)
+        return self.convolution((x, x[: block.rows]), block.adjacency, *block.weights)
 
 
 class GCN(nn.Module):
@@ -49,7 +47,7 @@ class GCN(nn.Module):
         return self.linear(self.aggregate(block, x))
 
 
-class PyG(Peer):
+class PyGLayers(Peer):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         if job.work.model == "gat":  # `GATConv` holds a message for each edge.
@@ -58,36 +56,26 @@ class PyG(Peer):
     def graph_of(self, indptr: Tensor, indices: Tensor) -> Graph:
         return Graph(indptr, indices)
 
-    def sample(self, graph: Graph, seeds: Tensor, fanout: list[int]) -> tuple[Tensor, list[Block]]:
-        src, dst, inputs, _, nodes, edges = pyg_lib.sampler.neighbor_sample(
-            graph.indptr, graph.indices, seeds, fanout, csc=True, return_edge_id=False
-        )
-        shapes = itertools.pairwise(itertools.accumulate(nodes))
-        blocks = [
-            self._block(src[:count], dst[:count], shape)
-            for count, shape in zip(itertools.accumulate(edges), shapes, strict=True)
-        ]
-        return inputs, blocks[::-1]
-
-    def induced(self, nodes: Tensor) -> Graph:
-        indptr, indices, _ = pyg_lib.sampler.subgraph(*self.graph, nodes, return_edge_id=False)
-        return self.graph_of(indptr, indices)
-
     def whole(self, graph: Graph) -> Block:
         count = len(graph.indptr) - 1
-        return self._block(graph.indices, ptr2index(graph.indptr), (count, count))
+        return self.block(graph.indices, ptr2index(graph.indptr), (count, count))
 
-    def _block(self, src: Tensor, dst: Tensor, shape: tuple[int, int]) -> Block:
+    def block(self, src: Tensor, dst: Tensor, shape: tuple[int, int]) -> Block:
         """`dst` is sorted, and `shape` counts the destinations, then the sources."""
-        if self.work.model == "gat":
+        form = self.job.setting.get("adjacency", "edge_index")
+        if form == "edge_index" and self.work.model != "gcn":
             return Block(torch.stack([src, dst]), shape[0], len(src))
         indptr, weights = index2ptr(dst, shape[0]), None
         if self.work.model == "gcn":
             weights = (src.bincount()[src] * indptr.diff()[dst]).rsqrt().to(self.dtype)
-        if self.job.setting["adjacency"] == "csr":
-            weights = torch.ones(len(src), dtype=self.dtype) if weights is None else weights
+        if form == "edge_index":
+            return Block(torch.stack([src, dst]), shape[0], len(src), (weights,))
+        if form == "csr":
+            weights = torch.ones_like(src, dtype=self.dtype) if weights is None else weights
             adjacency = torch.sparse_csr_tensor(indptr, src, weights, shape)
         else:
+            from torch_sparse import SparseTensor
+
             adjacency = SparseTensor(
                 dst, indptr, src, weights, shape, is_sorted=True, trust_data=True
             )
@@ -107,6 +95,3 @@ class PyG(Peer):
         if not inputs:
             return Bipartite(SimpleConv("sum" if model == "gcn" else "mean"))
         return GCN(inputs, outputs) if model == "gcn" else Bipartite(SAGEConv(inputs, outputs))
-
-
-prepared = PyG.prepared

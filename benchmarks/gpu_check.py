@@ -1,0 +1,57 @@
+"""Whether a GPU computes what the CPU does. Differences are relative, in the Euclidean norm."""
+
+import torch
+from torch import Tensor
+
+from benchmarks.results import Record
+from distgnn.ops.block import Block
+from distgnn.training.inference import Inference
+from distgnn.training.trainer import Trainer
+
+STEPS = 3
+"""Enough for a replayed step to meet a new batch."""
+TOLERANCE = 1e-3
+"""Rounding flips the odd ReLU, so gradients differ by more than rounding itself."""
+
+
+def _difference(found: Tensor, expected: Tensor) -> float:
+    return float((found.cpu() - expected).norm() / expected.norm())
+
+
+def _same_edges(found: Block, expected: Block) -> bool:
+    return all(
+        getattr(found, name)[getattr(found, name) >= 0].cpu().equal(getattr(expected, name))
+        for name in ("dst_ids", "indices")
+    ) and found.indptr[: expected.num_dst + 1].cpu().equal(expected.indptr)
+
+
+def _gradients(trainer: Trainer) -> Tensor:
+    return torch.cat([weights.grad.flatten() for weights in trainer.model.parameters()])
+
+
+def training(gpu: Trainer, cpu: Trainer) -> Record:
+    """The first batches, losses and gradients. The weights stay as they are."""
+    same, losses, gradients = True, [], []
+    batches = (trainer.batches(trainer.steps(1)[:STEPS], 0) for trainer in (gpu, cpu))
+    for (seeds, found), (_, expected) in zip(*batches, strict=True):
+        same &= all(map(_same_edges, found.blocks, expected.blocks))
+        loss, wanted = (
+            float(gpu.gradients(seeds, found)[0]),
+            float(cpu.gradients(seeds, expected)[0]),
+        )
+        losses.append(abs(loss / wanted - 1))
+        gradients.append(_difference(_gradients(gpu), _gradients(cpu)))
+    passed = same and all(each < TOLERANCE for each in losses + gradients)
+    return {"same_edges": same, "loss": max(losses), "gradient": max(gradients), "passed": passed}
+
+
+def inference(gpu: Trainer, cpu: Trainer) -> Record:
+    """The output for the validation nodes, from all of their neighbours."""
+
+    def output(trainer: Trainer) -> Tensor:
+        nodes, layers = trainer.task.examples("valid"), len(trainer.model.layers)
+        pieces = Inference(trainer.graph, nodes, layers).run(trainer.model, "Checking")
+        return torch.cat([piece.output for piece in pieces])
+
+    difference = _difference(output(gpu), output(cpu))
+    return {"output": difference, "passed": difference < TOLERANCE}

@@ -1,0 +1,66 @@
+"""The GPU baseline: PyG's layers, fed by a neighbour sampler that runs on the card.
+
+PyG has no such sampler of its own. The graph and the features are on the card too.
+"""
+
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from benchmarks.systems.pyg_layers import Block, Graph, PyGLayers
+from benchmarks.workloads import Job
+
+
+class WithTorch(PyGLayers):
+    NAME = "a vectorised torch sampler"
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self._row_of = torch.full_like(self.labels, -1)
+
+    def sample(self, graph: Graph, seeds: Tensor, fanout: list[int]) -> tuple[Tensor, list[Block]]:
+        nodes, blocks, row_of = seeds, [], self._row_of
+        row_of[nodes] = torch.arange(len(nodes), device=self.device)
+        for most in fanout:
+            first, turns = graph.indptr[nodes], torch.arange(most, device=self.device)
+            degree = (graph.indptr[nodes + 1] - first)[:, None]
+            # Sorted draws, each moved on by its rank, are distinct. They are nearly uniform.
+            draws = torch.rand(len(nodes), most, device=self.device) * (degree - most + 1).relu_()
+            picks = draws.long().sort().values + turns
+            dst, turn = (turns < degree).nonzero(as_tuple=True)
+            src = graph.indices[first[dst] + picks[dst, turn]]
+            new = src[row_of[src] < 0].unique()
+            shape = len(nodes), len(nodes) + len(new)
+            row_of[new] = torch.arange(*shape, device=self.device)
+            nodes = torch.cat([nodes, new])
+            blocks.insert(0, self.block(row_of[src], dst, shape))
+        row_of.index_fill_(0, nodes, -1)
+        return nodes, blocks
+
+
+class WithDGL(PyGLayers):
+    NAME = "DGL's sampler"
+
+    def graph_of(self, indptr: Tensor, indices: Tensor) -> Any:
+        import dgl
+
+        return dgl.graph(("csc", (indptr, indices, indices[:0])), num_nodes=len(indptr) - 1)
+
+    def sample(self, graph: Any, seeds: Tensor, fanout: list[int]) -> tuple[Tensor, list[Block]]:
+        import dgl
+
+        inputs, _, drawn = dgl.dataloading.NeighborSampler(fanout[::-1]).sample_blocks(graph, seeds)
+        blocks = []
+        for block in drawn:
+            src, dst = block.edges()
+            dst, order = dst.sort()
+            blocks.append(
+                self.block(src[order], dst, (block.num_dst_nodes(), block.num_src_nodes()))
+            )
+        return inputs, blocks
+
+
+def installed() -> list[type[WithTorch | WithDGL]]:
+    return [WithTorch, WithDGL] if find_spec("dgl") else [WithTorch]
