@@ -29,14 +29,17 @@ def _deal(count: int, size: int, seed: int, epoch: int) -> list[Indices]:
 
     The last two groups share what is left, since a step on a few examples would undo much training.
     """
-    order = np.argsort(draw(key(seed, Purpose.ORDER, epoch), np.arange(count)))
+    items = np.arange(count)
+    # Sorting each item packed behind its draw is several times as fast as `argsort`.
+    order = np.sort(draw(key(seed, Purpose.ORDER, epoch), items) << 31 | items) & (2**31 - 1)
     cuts = np.arange(size, count, size)
     cuts[-1:] = (cuts[-1:] - size + count + 1) // 2
     return [np.sort(chosen) for chosen in np.split(order, cuts)]
 
 
 def by_nodes(train: Tensor, size: int, seed: int, epoch: int) -> list[Step]:
-    return [Step(train[chosen]) for chosen in _deal(len(train), size, seed, epoch)]
+    ids = train.numpy()
+    return [Step(torch.from_numpy(ids[chosen])) for chosen in _deal(len(ids), size, seed, epoch)]
 
 
 def by_clusters(graph: Graph, train: Tensor, size: int, seed: int, epoch: int) -> list[Step]:
