@@ -82,6 +82,17 @@ def test_linear_and_activate(rate, block, width, groups):
     )
 
 
+@pytest.mark.parametrize(("groups", "inputs", "outputs"), [(1, 200, 130), (3, 70, 65), (2, 64, 64)])
+def test_a_thinned_gradient_spans_several_words_and_panels(groups, inputs, outputs, monkeypatch):
+    monkeypatch.setattr(dense, "TILE", 200)
+    activation = Activation(torch.arange(700, dtype=torch.int32), 1, 0.5)
+    assert_equals_reference(
+        lambda ops, x, w: ops.linear(x, w / inputs**0.5, None, activation),
+        (700, groups * inputs),
+        (groups, inputs, outputs),
+    )
+
+
 @given(seed=seeds, rows=st.sampled_from([40, 0, 1]), width=widths)
 def test_linear_on_sparse_rows(seed, rows, width):
     rng = np.random.default_rng(seed)

@@ -105,7 +105,7 @@ def _fingerprint() -> str:
 
 @intrinsic
 def prefetch(context: Any, address: Any) -> Any:
-    """Start loading the cache line at `address`, which need not be valid."""
+    """Start loading the cache line at `address`, which is harmless but slow if it is invalid."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         word = ir.IntType(32)

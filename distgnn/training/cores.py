@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 
 from distgnn.ops import threads
-from distgnn.ops.cpu import buffers
+from distgnn.ops.cpu import buffers, dense
 
 
 @contextmanager
@@ -15,7 +15,8 @@ def computing(count: int | None) -> Iterator[None]:
     before = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        with threads.use(count or threads.available()):
+        with threads.use(count := count or threads.available()):
+            dense.warm_up(count)
             yield
     finally:
         torch.set_num_threads(before)

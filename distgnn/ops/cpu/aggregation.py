@@ -62,7 +62,9 @@ def _aggregate(
     rows, weights = np.empty(GROUP, np.int64), np.empty(GROUP, np.float32)
     last_edge = indptr[stop] - 1
     for i in range(start, stop):
-        prefetch_row(address(x, own[min(i + 2, stop - 1)]), size)
+        coming = own[min(i + 2, stop - 1)]
+        if coming >= 0:
+            prefetch_row(address(x, coming), size)
         rows[0], weights[0] = address(x, own[i]), own_scale[i]
         count, add, target = int(own[i] >= 0), False, sum_address(out, i, sums)
         if out_shift:

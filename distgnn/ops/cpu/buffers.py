@@ -37,8 +37,13 @@ def _take(size: int) -> NDArray[np.float32]:
     # The new buffer can serve in place of those that are a little too small.
     _free[:] = [spare for spare in _free[-SPARE:] if not 0.7 * size < len(spare) < size]
     # Batches differ in size. The margin takes no memory until it is used.
-    buffer = np.empty(size + size // 4 + 16, np.float32)
-    return buffer[-buffer.ctypes.data % 64 // 4 :]  # starts a cache line
+    return aligned(size + size // 4)
+
+
+def aligned(size: int) -> NDArray[np.float32]:
+    """Uninitialised floats that start a cache line."""
+    buffer = np.empty(size + 16, np.float32)
+    return buffer[-buffer.ctypes.data % 64 // 4 :][:size]
 
 
 def release() -> None:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from distgnn.ops import threads
 from distgnn.ops.block import Activation
-from distgnn.ops.cpu import buffers
+from distgnn.ops.cpu import buffers, thinned
 from distgnn.ops.cpu.lanes import kind_of, rounded, widen
 from distgnn.ops.hashing import RANGE, draw
 from distgnn.ops.jit import Ints, Matrix, Rows, Vector, array, kernel
@@ -20,6 +20,17 @@ from distgnn.ops.jit import Ints, Matrix, Rows, Vector, array, kernel
 TILE = 1024
 """Rows in a tile of float32. One of bfloat16 has as many bytes."""
 _NO_ACTIVATION = Activation(torch.empty(0, dtype=torch.int32), 0, 0.0)
+
+
+@functools.cache
+def warm_up(count: int) -> None:
+    """Have OpenBLAS touch all of its buffers for `count` threads.
+
+    Its kernels prefetch past what a small product packs. While those pages have never been written,
+    each such prefetch walks the page tables, which in a virtual machine can triple the time.
+    """
+    factor = np.ones((768, 768), np.float32)
+    threads.over_ranges(lambda *_: factor[:, :384] @ factor[:384], count, threads.GRAIN)
 
 
 def _by_group(matrix: Rows, groups: int) -> Rows:
@@ -36,6 +47,31 @@ def _multiply(left: Rows, right: Rows, out: Rows) -> None:
     factors = (torch.from_numpy(bits).view(torch.bfloat16) for bits in (left, right, out))
     for first, second, product in zip(*factors, strict=True):
         torch.mm(first, second, out=product)
+
+
+class _Products:
+    """The backward pass of a product by `weight`, a tile at a time."""
+
+    def __init__(self, weight: Rows) -> None:
+        self.d_weight, self._weight = np.zeros(weight.shape, np.float32), weight
+        self._product = np.empty_like(weight)
+
+    def add(self, x: Rows, grad: Rows, d_x: Rows | None) -> None:
+        """The rows of `grad` may end in unused columns. `d_x` may be `x`."""
+        groups, _, outputs = self._weight.shape
+        grad = _by_group(grad[:, : groups * outputs], groups)
+        _multiply(_by_group(x, groups).mT, grad, self._product)
+        _add(self._product.reshape(1, -1), self.d_weight.reshape(-1))
+        if d_x is not None:
+            _multiply(grad, self._weight.mT, _by_group(d_x, groups))
+
+
+class _Copies(_Products):
+    """The same where there is no product."""
+
+    def add(self, x: Rows, grad: Rows, d_x: Rows | None) -> None:
+        if d_x is not None:
+            d_x[:] = grad[:, : d_x.shape[1]]
 
 
 def _row_cost(weight: Tensor | None, columns: int) -> float:
@@ -88,29 +124,23 @@ def backward(
     grads, inputs, height = array(grad), array(x), TILE * 4 // x.itemsize
     d_inputs = None if d_x is None else array(d_x)
     mask = grads[:0] if out is None else array(out)
+    # ReLU passes about half.
+    thin = out is not None and x.itemsize == 4 and (1 - rate) / 2 <= thinned.DENSEST
+    products = _Copies if weight is None else thinned.Products if thin else _Products
 
     @np.errstate(all="ignore")
-    def work(start: int, stop: int, matrices: Rows | None) -> tuple[Matrix, Vector]:
-        d_weight = np.zeros(() if matrices is None else matrices.shape, np.float32)
-        d_bias = np.zeros(columns, np.float32)
-        masked = np.empty((min(height, stop - start), columns), grads.dtype)
-        product = np.empty(d_weight.shape, grads.dtype)
+    def work(start: int, stop: int, matrices: Rows) -> tuple[Matrix, Vector]:
+        sums, d_bias = products(matrices), np.zeros(columns, np.float32)
+        # Rows whose length is a power of two would share a few sets of the cache.
+        masked = np.empty((min(height, stop - start), columns + 16), grads.dtype)
         for first in range(start, stop, height):
             last = min(first + height, stop)
             _mask(first, last, grads, mask, 1 / (1 - rate), masked, d_bias)
-            tile = masked[: last - first]
-            if matrices is not None:
-                groups = len(matrices)
-                tile = _by_group(tile, groups)
-                _multiply(_by_group(inputs[first:last], groups).mT, tile, product)
-                _add(product.reshape(1, -1), d_weight.reshape(-1))
-                if d_inputs is not None:
-                    _multiply(tile, matrices.mT, _by_group(d_inputs[first:last], groups))
-            elif d_inputs is not None:
-                d_inputs[first:last] = tile
-        return d_weight, d_bias
+            d_tile = None if d_inputs is None else d_inputs[first:last]
+            sums.add(inputs[first:last], masked[: last - first], d_tile)
+        return sums.d_weight, d_bias
 
-    matrices = None if weight is None else array(weight.to(x.dtype))
+    matrices = grads[:0] if weight is None else array(weight.to(x.dtype))
     parts = threads.over_ranges(work, len(x), 2 * _row_cost(weight, columns), matrices)
     d_weight, d_bias = (
         functools.reduce(torch.add, map(torch.from_numpy, part))

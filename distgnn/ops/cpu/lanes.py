@@ -6,6 +6,7 @@ They take `+`, `-`, `*` and `/`, with a vector or a float32 on the right. Memory
 
 import math
 import operator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,18 @@ def _first(builder: Any, used: Any, count: int) -> Any:
     return builder.icmp_signed("<", lanes, _spread(builder, builder.trunc(used, _WORD), count))
 
 
+def _masks(context: Any, builder: Any, used: Any, count: int) -> Iterator[Any]:
+    """`_first`. Before AVX-512 masks are slow, so a whole vector gets a branch that needs none."""
+    if "+avx512bw" in context.codegen().magic_tuple()[2]:
+        yield _first(builder, used, count)
+        return
+    with builder.if_else(builder.icmp_signed(">=", used, used.type(count)), True) as (whole, part):
+        with whole:
+            yield _first(builder, used.type(count), count)
+        with part:
+            yield _first(builder, used, count)
+
+
 def _call(builder: Any, name: str, result: Any, *args: Any, **flags: Any) -> Any:
     kind = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args, **flags)
@@ -64,6 +77,12 @@ def kind_of(context: Any, rows: Any) -> Any:
 def size_of(context: Any, kind: Any) -> Any:
     """The bytes of an element."""
     return types.int64(kind), lambda *_: ir.IntType(64)(kind.bitwidth // 8)
+
+
+@intrinsic
+def lowest_bit(context: Any, word: Any) -> Any:
+    """Its place in a `word` that is not 0."""
+    return word(word), lambda _, builder, __, args: builder.cttz(args[0], ir.IntType(1)(1))
 
 
 @intrinsic
@@ -99,9 +118,11 @@ def load(context: Any, where: Any, used: Any, count: Any, kind: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointer = builder.inttoptr(args[0], stored.as_pointer())
-        mask, zeros = _first(builder, args[1], lanes.count), ir.Constant(stored, None)
         name = f"llvm.masked.load.v{lanes.count}{'i16' if half else 'f32'}.p0"
-        values = _call(builder, name, stored, pointer, _WORD(2), mask, zeros)
+        slot = cgutils.alloca_once(builder, stored)
+        for mask in _masks(context, builder, args[1], lanes.count):
+            builder.store(_call(builder, name, stored, pointer, _WORD(2), mask, stored(None)), slot)
+        values = builder.load(slot)
         return _widened(builder, values, lanes.vector) if half else values
 
     return lanes(types.int64, types.int64, count, kind), build
@@ -113,11 +134,9 @@ def store(context: Any, where: Any, used: Any, lanes: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         pointer = builder.inttoptr(args[0], lanes.vector.as_pointer())
-        mask, name = (
-            _first(builder, args[1], lanes.count),
-            f"llvm.masked.store.v{lanes.count}f32.p0",
-        )
-        _call(builder, name, ir.VoidType(), args[2], pointer, _WORD(4), mask)
+        name = f"llvm.masked.store.v{lanes.count}f32.p0"
+        for mask in _masks(context, builder, args[1], lanes.count):
+            _call(builder, name, ir.VoidType(), args[2], pointer, _WORD(4), mask)
 
     return types.void(types.int64, types.int64, lanes), build
 
