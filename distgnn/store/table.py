@@ -96,7 +96,7 @@ class Table:
 
 @dataclass(frozen=True, eq=False)
 class DeviceTable:
-    """Rows on a GPU, in front of the host's table of the `rest`. Otherwise it is like a `Table`."""
+    """Rows in the device's own memory, in front of a table of the `rest`. It is like a `Table`."""
 
     own: Tensor
     row_of: Tensor | None = None

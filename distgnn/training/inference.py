@@ -19,6 +19,7 @@ from distgnn import group, progress
 from distgnn.nn.model import Model
 from distgnn.ops.block import Block
 from distgnn.ops.cpu import buffers
+from distgnn.ops.cpu.gathering import copy_rows
 from distgnn.ops.ranges import ranges
 from distgnn.ops.sparse import Input
 from distgnn.ops.streams import upload
@@ -62,7 +63,7 @@ class Inference:
     ) -> None:
         self._graph, self._peers, self._numbering = graph, graph.peers, graph.numbering()
         self._piece = min(PIECE, max(SMALLEST_PIECE, memory // 16 // len(graph.peers.ranks)))
-        self._needed, self._in_place = [nodes], max(IN_PLACE, spare)
+        self._needed, self._spare = [nodes], spare
         while len(self._needed) < layers:
             self._needed.insert(0, self._with_neighbours(self._needed[0]))
 
@@ -120,10 +121,11 @@ class Inference:
     def _stored(self, nodes: Tensor, pieces: Iterator[Tensor], width: int) -> Table | DeviceTable:
         """The table of `nodes`, of whose rows this worker makes the `pieces`."""
         graph = self._graph
+        size = 2 * 4 * width * len(nodes)  # A layer's input and its output are held at once.
         if graph.origin is None:
-            return self._in_file(nodes, pieces, width)
-        # A layer's input and its output are held at once.
-        if not all(group.from_all(2 * 4 * width * len(nodes) <= graph.spare)):
+            alone = group.size() == 1 and size <= self._spare
+            return (self._in_memory if alone else self._in_file)(nodes, pieces, width)
+        if not all(group.from_all(size <= graph.spare)):
             table = self._in_file(nodes, pieces, width)
             return DeviceTable.of(table, nodes[:0], graph.num_nodes, graph.device)
         rows = torch.zeros(len(nodes), width, device=graph.device)
@@ -132,6 +134,14 @@ class Inference:
             rows[first : (first := first + len(piece))] = piece
         row_of = self._rows_of(nodes)
         return DeviceTable(group.combine(rows), None if row_of is None else row_of.to(graph.device))
+
+    def _in_memory(self, nodes: Tensor, pieces: Iterator[Tensor], width: int) -> DeviceTable:
+        rows, first = buffers.aligned(len(nodes) * width).reshape(-1, width), 0
+        for piece in pieces:
+            order = np.arange(len(piece), dtype=np.int32)
+            copy_rows(piece.numpy(), order, rows, first + order.astype(np.int64))
+            first += len(piece)
+        return DeviceTable(torch.from_numpy(rows), self._rows_of(nodes))
 
     def _in_file(self, nodes: Tensor, pieces: Iterator[Tensor], width: int) -> Table:
         peers, held = self._peers, self._peers.ours(nodes)
@@ -180,7 +190,8 @@ class Inference:
     def _read(
         self, pieces: list[Tensor], table: Table | DeviceTable, held: Tensor
     ) -> Iterator[Arguments]:
-        graph, large = self._graph, table.transient and table.own.nbytes > self._in_place
+        graph = self._graph
+        large = table.transient and table.own.nbytes > max(IN_PLACE, self._spare)
         must_copy, norm = table.fetches or graph.samples_apart, graph.norm
         if table.row_of is not None and not must_copy:
             norm = norm.index_select(0, upload(held, norm.device))
