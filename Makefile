@@ -1,5 +1,5 @@
-# Each target sets up what it needs in .venv. PYTHON must be 3.11 or later.
-PYTHON ?= python3
+# Each target sets up what it needs in .venv. PYTHON must be 3.14.
+PYTHON ?= python$(file < .python-version)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 demo: install
 	$(BIN)/distgnn demo
 
-test: .venv/has-test
+test: .venv/has-test .venv/has-dgl
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/has-test .venv/has-lint
@@ -20,9 +20,14 @@ lint: .venv/has-test .venv/has-lint
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("distgnn needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(INSTALL) -e .
+	touch $@
+
+# Tests compare layers with DGL's. Its last wheel is for Python 3.11, but also works through ctypes.
+.venv/has-dgl: .venv/installed
+	$(INSTALL) --no-deps --upgrade --only-binary :all: --python-version 3.11 \
+		--target $(wildcard .venv/lib/*/site-packages) dgl==1.1.3
 	touch $@
 
 .venv/has-%: .venv/installed

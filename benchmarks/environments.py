@@ -15,7 +15,7 @@ ENVIRONMENT_OF = {"dgl": "dgl", "graphbolt": "dgl", "pyg": "pyg"}
 DGL = ["torch==2.2.1", "dgl==2.1.0", "torchdata==0.7.1", "numpy<2"]
 DGL_IMPORTS = ["pandas", "pyyaml", "pydantic", "setuptools", "packaging"]
 """DGL imports these without declaring them."""
-PYG_CONDA = ["python=3.11", "pip", "pytorch=2.7.1=cpu_mkl*", "pyg-lib", "pytorch_sparse", "scipy"]
+PYG_CONDA = ["pytorch=2.7.1=cpu_mkl*", "pyg-lib", "pytorch_sparse", "scipy"]
 PYG = ["torch-geometric==2.8.1"]
 
 
@@ -25,14 +25,12 @@ def python(folder: Path, peer: str) -> Path:
 
 def build(folder: Path, name: str) -> None:
     prefix = folder.absolute() / name
-    if name == "dgl":
-        create, packages = [sys.executable, "-m", "venv", prefix], DGL + DGL_IMPORTS
-    elif shutil.which("micromamba"):
-        verb = "install" if (prefix / "conda-meta").exists() else "create"
-        create = ["micromamba", verb, "-qy", "-p", prefix, "--override-channels"]
-        create, packages = [*create, "-c", "conda-forge", *PYG_CONDA], PYG
-    else:
-        sys.exit("PyG's samplers need pyg-lib, from conda-forge. Install micromamba.")
+    if not shutil.which("micromamba"):
+        sys.exit("The peers need Python 3.11 and pyg-lib from conda-forge. Install micromamba.")
+    verb = "install" if (prefix / "conda-meta").exists() else "create"
+    conda, packages = ([], DGL + DGL_IMPORTS) if name == "dgl" else (PYG_CONDA, PYG)
+    create = ["micromamba", verb, "-qy", "-p", prefix, "--override-channels", "-c", "conda-forge"]
+    create += ["python=3.11", "pip", *conda]
     for command in create, [python(folder, name), "-m", "pip", "install", "-q", *packages]:
         if subprocess.run(command).returncode:
             sys.exit(f"The environment {prefix} could not be built.")

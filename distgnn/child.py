@@ -13,12 +13,10 @@ import threading
 import traceback
 from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection, Pipe
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from distgnn import progress
 from distgnn.errors import RunError
-
-Result = TypeVar("Result")
 
 
 class Child:
@@ -44,7 +42,7 @@ class Child:
                 start_new_session=True,
             )
 
-    def call(self, function: Callable[..., Result], *args: Any) -> Result:
+    def call[Result](self, function: Callable[..., Result], *args: Any) -> Result:
         """Return or raise what `function(*args)` does. All of these must be picklable."""
         try:
             self._pipe.send((function, args))

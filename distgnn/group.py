@@ -4,12 +4,11 @@ Every worker must call each function that communicates, in the same order, from 
 """
 
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed
 
-Value = TypeVar("Value")
 _CPU = torch.device("cpu")
 
 
@@ -49,12 +48,12 @@ def wait() -> None:
     total([0])
 
 
-def padded(items: list[Value], filler: Value) -> list[Value]:
+def padded[Value](items: list[Value], filler: Value) -> list[Value]:
     """`items`, made as long as the longest of any worker, so that all take as many turns."""
     return items + [filler] * (int(largest(torch.tensor(len(items)))) - len(items))
 
 
-def from_first(value: Value) -> Value:
+def from_first[Value](value: Value) -> Value:
     """The first worker's `value`."""
     box = [value]
     if size() > 1:
@@ -62,7 +61,7 @@ def from_first(value: Value) -> Value:
     return box[0]
 
 
-def from_all(value: Value) -> list[Value]:
+def from_all[Value](value: Value) -> list[Value]:
     """Every worker's `value`, by rank."""
     values = [value] * size()
     if size() > 1:
@@ -70,7 +69,7 @@ def from_all(value: Value) -> list[Value]:
     return values
 
 
-def to_first(items: Iterable[Value]) -> Iterator[Value]:
+def to_first[Value](items: Iterable[Value]) -> Iterator[Value]:
     """On the first worker, every worker's `items` by rank, one at a time. On the others, none."""
     if rank():
         for item in items:

@@ -6,11 +6,9 @@ import json
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from distgnn.errors import UserError
-
-Options = TypeVar("Options")
 
 
 def option(default: Any, help: str, **limits: float) -> Any:
@@ -40,7 +38,7 @@ def read_config(path: Path) -> dict[str, Any]:
     return {str(name).replace("-", "_"): value for name, value in (values or {}).items()}
 
 
-def parse(kind: type[Options], values: Mapping[str, Any]) -> Options:
+def parse[Options](kind: type[Options], values: Mapping[str, Any]) -> Options:
     """Check `values` and convert them. A list may be given as text with commas."""
     import pydantic  # Slow to import, and `--help` does not need it.
 

@@ -8,7 +8,7 @@ import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 from rich.console import Console
 from rich.progress import (
@@ -21,7 +21,6 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
-Item = TypeVar("Item")
 LOG_INTERVAL = 10.0
 """Seconds between the lines that stand in for a bar when stderr is not a terminal."""
 
@@ -128,7 +127,7 @@ def bar(text: str, total: float | None = None) -> Iterator[Callable[[float], Non
         show(Event("close", number))
 
 
-def track(text: str, items: Sequence[Item]) -> Iterator[Item]:
+def track[Item](text: str, items: Sequence[Item]) -> Iterator[Item]:
     """The `items`, under a bar."""
     with bar(text, len(items)) as advance:
         for item in items:

@@ -1,7 +1,7 @@
 # Build from the root of the checkout:
 #   docker build -f k8s/Dockerfile --build-arg DEVICE=cuda -t distgnn:cuda .
 # torch's CUDA wheels bring their own libraries, so both images have the same base.
-FROM python:3.11-slim
+FROM python:3.14-slim
 
 ARG DEVICE=cpu
 # Triton builds its kernel launchers with a C compiler, at run time.

@@ -68,4 +68,6 @@ def _join(device: str) -> None:
     distributed.init_process_group(
         network.backend(device), store=store, rank=number, world_size=workers
     )
-    atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+    atexit.register(
+        lambda: distributed.destroy_process_group() if distributed.is_initialized() else None
+    )

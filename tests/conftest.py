@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from cards import HAS_CARD
 from graphs import community_tables, write_dataset
 from hypothesis import Phase, settings
@@ -18,6 +19,8 @@ settings.register_profile(
     phases=[Phase.explicit, Phase.generate],
 )
 settings.load_profile("seeded")
+# PyG 2.8 calls this when it is imported, and torch 2.16 no longer has it.
+vars(torch.jit).setdefault("script", lambda function: function)
 if not HAS_CARD:  # Triton reads this when it is imported, which torch may do at any time.
     os.environ["TRITON_INTERPRET"] = "1"
 

@@ -1,1 +1,6 @@
 """The systems that are compared. Only `ours` imports distgnn, which the peers lack."""
+
+import torch
+
+# PyG 2.8 calls this when it is imported, and torch 2.16 no longer has it.
+vars(torch.jit).setdefault("script", lambda function: function)

@@ -10,7 +10,7 @@ import inspect
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import filelock
 import numba
@@ -37,10 +37,8 @@ _SCALARS = {int: types.int64, float: types.float32, bool: types.bool_}
 _OPTIONS = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "numpy"}
 _compiling = threading.Lock()
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-def helper(function: Function) -> Function:
+def helper[Function: Callable[..., Any]](function: Function) -> Function:
     """Let kernels call `function`. Called from Python, it stays plain Python.
 
     It may not make arrays. In return Numba counts no references in it, at an atomic operation each.

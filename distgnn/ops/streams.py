@@ -2,12 +2,9 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
-
-Item = TypeVar("Item")
 
 
 def upload(values: Tensor, device: torch.device) -> Tensor:
@@ -36,7 +33,7 @@ def side(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device, priority=-1)
 
 
-def overlapped(items: Iterator[Item], device: torch.device) -> Iterator[Item]:
+def overlapped[Item](items: Iterator[Item], device: torch.device) -> Iterator[Item]:
     """The device makes each of the `items` while it uses the last, and after the one before it."""
     if device.type != "cuda":
         yield from items
@@ -53,7 +50,7 @@ def overlapped(items: Iterator[Item], device: torch.device) -> Iterator[Item]:
         yield item
 
 
-class Replay(Generic[Item]):
+class Replay[Item]:
     """Calls `work` once, and from then on repeats its kernels as a CUDA graph.
 
     So `work` must not wait for the device, its inputs must be refilled in place, and each result is

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,6 @@ from threadpoolctl import threadpool_limits
 GRAIN = 200_000
 """The least work worth waking a thread for, in floats read: about 50 microseconds."""
 
-Result = TypeVar("Result")
 _pools: list[tuple[int, ThreadPoolExecutor]] = []
 
 
@@ -43,7 +42,7 @@ def use(count: int) -> Iterator[None]:
             _pools.remove(entry)
 
 
-def over_ranges(
+def over_ranges[Result](
     work: Callable[..., Result], rows: int | NDArray[np.int64], cost: float, *args: Any
 ) -> list[Result]:
     """Call `work(start, stop, *args)` on one range of rows a thread, and list the results.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,10 +11,8 @@ from distgnn.meter import Meter
 from distgnn.ops import streams
 from distgnn.ops.block import Block
 
-Item = TypeVar("Item")
 
-
-def ahead(items: Iterator[Item], meter: Meter, device: torch.device) -> Iterator[Item]:
+def ahead[Item](items: Iterator[Item], meter: Meter, device: torch.device) -> Iterator[Item]:
     """The `items`, none of which is None. Another thread makes each while the last is in use."""
     pool = ThreadPoolExecutor(1)
     if device.type == "cuda":
@@ -32,7 +30,7 @@ def ahead(items: Iterator[Item], meter: Meter, device: torch.device) -> Iterator
         pool.shutdown(wait=False)
 
 
-def _aside(items: Iterator[Item], main: torch.cuda.Stream) -> Iterator[Item]:
+def _aside[Item](items: Iterator[Item], main: torch.cuda.Stream) -> Iterator[Item]:
     """Move this thread to a stream of its own, so that its copies overlap the work in `main`."""
     side = streams.side(main.device)
     torch.cuda.set_device(main.device)

@@ -6,7 +6,7 @@ nothing, so there is no server and no protocol.
 
 import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -60,7 +60,7 @@ class Peers:
         self.meter = Meter()
         self._servers = [ranks[group.rank() % len(ranks)] for ranks in self.hosts]
         # A group of its own lets one thread fetch while another reduces gradients.
-        self._channel = None if self.alone else distributed.new_group(backend="gloo")
+        self._channel: Any = None if self.alone else distributed.new_group(backend="gloo")
 
     @property
     def alone(self) -> bool:

@@ -1,5 +1,8 @@
 """Compiling kernels with Triton, and what they share."""
 
+# Triton reads annotations, and does not see through a `type` statement.
+# ruff: noqa: UP040
+
 import functools
 import types
 from collections.abc import Callable
