@@ -2,6 +2,7 @@
 
 import os
 import socket
+import tempfile
 from typing import NamedTuple
 
 import ray
@@ -37,7 +38,8 @@ class Worker:
         """Make the place at which the ranks find each other."""
         if one_host:
             # Torch's TCP client would ask DNS for the name of even a loopback address.
-            return f"/proc/{os.getpid()}/fd/{os.memfd_create('meeting')}"
+            with tempfile.TemporaryFile() as file:
+                return f"/proc/{os.getpid()}/fd/{os.dup(file.fileno())}"
         # Torch's own socket would listen on every interface.
         listener = socket.create_server((self._address, 0), backlog=socket.SOMAXCONN)
         port = listener.getsockname()[1]
