@@ -77,11 +77,16 @@ class Suite:
 
     def _baseline(self, work: Work, precision: str, length: int) -> Record:
         """The fastest of every installed sampler and setting."""
-        ours.export_steps(self._store, work, 2 * TRIAL + self._epochs * length, self._arrays)
+        ours.export_steps(self._store, work, 3 * TRIAL + self._epochs * length, self._arrays)
         forms = ["edge_index"] if work.model == "gat" else ["edge_index", "csr"]
         trials, best = [], None
         for kind, form, order in itertools.product(on_gpu.installed(), forms, ["turns", "overlap"]):
-            setting = {"device": "cuda", "precision": precision, "adjacency": form, "order": order}
+            setting = {
+                "device": str(CARD),
+                "precision": precision,
+                "adjacency": form,
+                "order": order,
+            }
             job = Job("", work, setting, self._store, str(self._arrays), threads.available(), 0, 0)
             trial: Record = {"sampler": kind.NAME, "setting": setting}
             try:
@@ -132,7 +137,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--epochs", type=int, default=3, choices=range(1, 100), metavar="EPOCHS")
     args = parser.parse_args(arguments)
-    if not torch.cuda.is_available():
+    if not torch.cuda.device_count():
         parser.error("torch sees no GPU")
     found, passed = Results(args.out, "gpu", ("graph", "card", "kind", "model", "work")), True
     shared = {

@@ -9,7 +9,6 @@ from distgnn.training.inference import Inference
 from distgnn.training.trainer import Trainer
 
 STEPS = 3
-"""Enough for a replayed step to meet a new batch."""
 TOLERANCE = 1e-3
 """Rounding flips the odd ReLU, so gradients differ by more than rounding itself."""
 

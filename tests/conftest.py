@@ -69,6 +69,15 @@ def bags(tmp_path_factory, cache):
     return folder / "store"
 
 
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory, cache):
+    """Few enough nodes for the interpreter."""
+    folder = tmp_path_factory.mktemp("tiny")
+    source = write_dataset(folder / "source", *community_tables(48, degree=4, width=5))
+    distgnn.partition(source, folder / "store", shards=2, clusters=4)
+    return folder / "store"
+
+
 @pytest.fixture
 def partition(tmp_path_factory):
     """Makes a store from the columns of an edge table and a node table."""

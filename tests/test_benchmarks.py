@@ -1,9 +1,12 @@
 import importlib
 import json
+from functools import partial
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
+from cards import PLACES, running_in
 from graphs import dense_adjacency
 
 
@@ -12,7 +15,7 @@ def benchmark(store, tmp_path, monkeypatch):
     """Runs a command on the store, and returns its records and its page."""
     monkeypatch.syspath_prepend(Path(__file__).parents[1])
 
-    def run(name, *words):
+    def run(name, *words, store=store):
         words = store, *words, "--out", tmp_path, "--label", "synthetic"
         assert not importlib.import_module(f"benchmarks.{name}").main(list(map(str, words)))
         records, page = ((tmp_path / f"{name}.{kind}").read_text() for kind in ("json", "md"))
@@ -67,8 +70,19 @@ def test_the_gpu_baseline_draws_distinct_real_neighbours(sampler, benchmark, sto
             )
 
 
-@pytest.mark.gpu
-def test_the_gpu_is_checked_and_timed_beside_a_named_baseline(benchmark):
-    records, page = benchmark("gpu", "--models", "gcn", "--epochs", "1")
+@pytest.mark.parametrize("place", PLACES)
+def test_the_gpu_is_checked_and_timed_beside_a_named_baseline(place, benchmark, tiny, monkeypatch):
+    from benchmarks import gpu
+
+    monkeypatch.setattr(gpu, "Work", partial(gpu.Work, hidden=4, layers=1, clusters=2))
+    if place == "interpreter":
+        monkeypatch.setattr(gpu, "CARD", torch.device("cpu"))
+        monkeypatch.setattr(gpu, "TRIAL", 1)
+        monkeypatch.setattr(gpu.gpu_check, "STEPS", 1)
+        answers = {"device_count": 1, "get_device_name": "none", "mem_get_info": (10**9,)}
+        for name, answer in {**answers, "synchronize": None}.items():
+            monkeypatch.setattr(torch.cuda, name, Mock(return_value=answer))
+    with running_in(place):
+        records, page = benchmark("gpu", "--models", "gcn", "--epochs", "1", store=tiny)
     assert [record["passed"] for record in records if record["kind"] == "check"] == [True] * 4
-    assert "sampler (" in page
+    assert sum("baseline" in record for record in records) == page.count("sampler (") == 2

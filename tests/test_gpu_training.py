@@ -9,9 +9,7 @@ from cards import PLACES, needs_card, running_in
 from graphs import (
     assert_same_predictions,
     assert_same_run,
-    community_tables,
     outcome,
-    write_dataset,
 )
 from ranks import ranks, train_with_ddp_alone, two
 
@@ -25,6 +23,7 @@ from distgnn.training import seating
 from distgnn.training.trainer import Trainer
 
 NODES, WIDTH = 48, 5
+"""Of the store `tiny`."""
 EVERYTHING = 10**8
 SMALL = {"hidden": 8, "heads": 2, "lr": 0.02, "layers": 2, "epochs": 1}
 NEIGHBOR = {"sampler": "neighbor", "fanout": "3,2", "batch_size": 12}
@@ -46,15 +45,6 @@ LARGER = [
         {"sampler": "full"},
     ]
 ]
-
-
-@pytest.fixture(scope="module")
-def tiny(tmp_path_factory, cache):
-    """Few enough nodes for the interpreter."""
-    folder = tmp_path_factory.mktemp("tiny")
-    source = write_dataset(folder / "source", *community_tables(NODES, degree=4, width=WIDTH))
-    distgnn.partition(source, folder / "store", shards=2, clusters=4)
-    return folder / "store"
 
 
 def trained(store, run, **options):
@@ -115,7 +105,7 @@ def test_running_out_of_memory_names_the_settings(tiny, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "options", LARGER, ids=lambda options: " ".join(map(str, options.values()))
 )
-def test_replayed_steps_are_those_of_the_cpu(options, store, tmp_path):
+def test_wider_and_longer_runs_are_those_of_the_cpu(options, store, tmp_path):
     assert_as_on_the_cpu("card", store, tmp_path, None, lr=0.003, **options)
 
 
@@ -195,7 +185,7 @@ def test_two_workers_train_the_model_of_one(hosts, memory, store, tmp_path, cach
 
 
 @needs_card
-def test_replayed_gradients_pass_through_nccl(store, tmp_path, cache):
+def test_gradients_pass_through_nccl(store, tmp_path, cache):
     """Adam with no weight decay is blind to the gradients' scale."""
     options = {**SMALL, **NEIGHBOR, "weight_decay": 0}
     distgnn.train(store, tmp_path / "cpu", device="cpu", **options)

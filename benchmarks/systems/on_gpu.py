@@ -3,17 +3,40 @@
 PyG has no such sampler of its own. The graph and the features are on the card too.
 """
 
+from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from benchmarks.measure import Step
+from benchmarks.systems.peer import Batch
 from benchmarks.systems.pyg_layers import Block, Graph, PyGLayers
 from benchmarks.workloads import Job
 
 
-class WithTorch(PyGLayers):
+def _overlapped(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """The card draws each batch while it uses the last, and after it has used the one before."""
+    main, side = torch.cuda.current_stream(), torch.cuda.Stream(priority=-1)
+    side.wait_stream(main)
+    while True:
+        with torch.cuda.stream(side):
+            batch = next(batches)
+        main.wait_stream(side)
+        side.wait_stream(main)
+        yield batch
+
+
+class OnGPU(PyGLayers):
+    NAME: str
+
+    def _training(self, batches: Iterator[Batch]) -> Iterator[Step]:
+        overlaps = self.job.setting["order"] == "overlap"
+        return super()._training(_overlapped(batches) if overlaps else batches)
+
+
+class WithTorch(OnGPU):
     NAME = "a vectorised torch sampler"
 
     def __init__(self, job: Job) -> None:
@@ -40,7 +63,7 @@ class WithTorch(PyGLayers):
         return nodes, blocks
 
 
-class WithDGL(PyGLayers):
+class WithDGL(OnGPU):
     NAME = "DGL's sampler"
 
     def graph_of(self, indptr: Tensor, indices: Tensor) -> Any:
@@ -62,5 +85,5 @@ class WithDGL(PyGLayers):
         return inputs, blocks
 
 
-def installed() -> list[type[WithTorch | WithDGL]]:
+def installed() -> list[type[OnGPU]]:
     return [WithTorch, WithDGL] if find_spec("dgl") else [WithTorch]

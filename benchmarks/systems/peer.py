@@ -167,10 +167,6 @@ class Peer(ABC):
             optimiser.step()
             return loss.detach(), *map(sum, zip(*map(self.size, blocks), strict=True))
 
-        if self.job.setting.get("order") == "overlap":
-            from distgnn.ops.streams import overlapped  # The CPU peers' environments lack distgnn.
-
-            batches = overlapped(batches, self.device)
         return itertools.starmap(step, batches)
 
     def _inference(self) -> Iterator[Step]:

@@ -8,8 +8,6 @@ from torch import Tensor
 
 from distgnn.ops.streams import upload
 
-Key = int | Tensor
-"""See `hashing`. In a step that is replayed, it is an int64 on the device."""
 Norm = Literal["mean", "gcn"]
 Layout = Literal["add", "concat", "split"]
 
@@ -51,7 +49,7 @@ class Block:
     dst_ids: Tensor
     dst_degree: Tensor
     src_norm: Tensor
-    key: Key = 0
+    key: int = 0
     dtype: torch.dtype = torch.float32
     derived: dict[str, Any] = field(default_factory=dict, repr=False)
 
@@ -103,5 +101,5 @@ class Activation(NamedTuple):
     """ReLU, then dropout at `rate`. Row `i` drops what node `ids[i]` draws under `key`."""
 
     ids: Tensor
-    key: Key
+    key: int
     rate: float

@@ -1,5 +1,6 @@
 """Fetching the next batch while this one is computed."""
 
+import functools
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -8,7 +9,6 @@ import torch
 from torch import Tensor
 
 from distgnn.meter import Meter
-from distgnn.ops import streams
 from distgnn.ops.block import Block
 
 
@@ -30,9 +30,15 @@ def ahead[Item](items: Iterator[Item], meter: Meter, device: torch.device) -> It
         pool.shutdown(wait=False)
 
 
+@functools.cache
+def _side(device: torch.device) -> torch.cuda.Stream:
+    """One for each card, since freed memory is kept for its stream. Its kernels go first."""
+    return torch.cuda.Stream(device, priority=-1)
+
+
 def _aside[Item](items: Iterator[Item], main: torch.cuda.Stream) -> Iterator[Item]:
     """Move this thread to a stream of its own, so that its copies overlap the work in `main`."""
-    side = streams.side(main.device)
+    side = _side(main.device)
     torch.cuda.set_device(main.device)
     torch.cuda.set_stream(side)
     side.wait_stream(main)

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from distgnn import group
-from distgnn.ops.block import Block, Key
+from distgnn.ops.block import Block
 from distgnn.ops.cpu.sampling import Numbering
 from distgnn.ops.hashing import Purpose, key
 from distgnn.ops.sparse import Input
 from distgnn.ops.streams import upload
+from distgnn.sampling.bounds import Bounds
 from distgnn.store.graph import Graph
 
 
@@ -42,6 +43,7 @@ class Sampler:
     Args:
         fanouts: the neighbours to take of each node, from the seeds outward. None takes them all.
         shared: whether a source's random number is shared among its destinations (LABOR).
+        most: the sizes that a GPU pads its batches to.
     """
 
     def __init__(
@@ -51,9 +53,11 @@ class Sampler:
         shared: bool = False,
         seed: int = 0,
         dtype: torch.dtype = torch.float32,
+        most: Bounds | None = None,
     ) -> None:
         self._graph, self._fanouts, self._shared, self._seed = graph, fanouts, shared, seed
-        self._dtype, self._numbering = dtype, graph.numbering()
+        self._dtype, self._edge_room = dtype, [most.edges] if most else []
+        self._numbering = graph.numbering(most.nodes) if most else graph.numbering()
         self._repeated: tuple[Tensor, Batch] | None = None
 
     def sample(self, seeds: Tensor, step: int, inside: Tensor | None = None) -> Batch:
@@ -62,33 +66,27 @@ class Sampler:
         All workers call this together, with the same distinct seeds. What a node draws depends on
         the step and the layer, but not on the other seeds.
         """
-        mine, keys = seeds[group.share(len(seeds))], self._keys(step)
+        mine = seeds[group.share(len(seeds))]
         if inside is not None or any(self._fanouts):
-            blocks, x = self._expand(mine, keys, inside)
+            blocks, x = self._expand(mine, step, inside)
         else:
             if self._repeated is None or not seeds.equal(self._repeated[0]):
-                self._repeated = seeds, self._expand(mine, keys, None)
+                self._repeated = seeds, self._expand(mine, step, None)
             blocks, x = self._repeated[1]
-        keyed = zip(blocks, keys[len(blocks) :], strict=True)
+        keys = (key(self._seed, Purpose.DROPOUT, step, layer) for layer in range(len(blocks)))
+        keyed = zip(blocks, keys, strict=True)
         return Batch([replace(block, key=k, dtype=self._dtype) for block, k in keyed], x)
 
-    def _keys(self, step: int) -> Sequence[Key]:
-        """Those of each hop's draws, then those of each layer's dropout."""
-        layers = range(len(self._fanouts))
-        hops = [key(self._seed, Purpose.NEIGHBOURS, step, hop + 1) for hop in layers]
-        return hops + [key(self._seed, Purpose.DROPOUT, step, layer) for layer in layers]
-
-    def _expand(
-        self, nodes: Tensor, keys: Sequence[Key], inside: Tensor | None, *room: int
-    ) -> Batch:
+    def _expand(self, nodes: Tensor, step: int, inside: Tensor | None) -> Batch:
         graph, features = self._graph, self._graph.features
         in_place = not (features.fetches or graph.samples_apart or graph.sparse is not None)
         nodes, blocks = upload(nodes, graph.indptr.device), list[Block]()
-        for hop, fanout in enumerate(self._fanouts):
-            edges = graph.neighbours(nodes, fanout, keys[hop], self._shared, inside, *room)
+        for hop, fanout in enumerate(self._fanouts, 1):
+            draws = key(self._seed, Purpose.NEIGHBOURS, step, hop), self._shared
+            edges = graph.neighbours(nodes, fanout, *draws, inside, *self._edge_room)
             block = block_of(graph, nodes, edges)
             # The last hop is by far the largest, so it is neither renumbered nor copied out.
-            if not in_place or hop + 1 < len(self._fanouts):
+            if not in_place or hop < len(self._fanouts):
                 block, nodes = compact(block, self._numbering)
             blocks.insert(0, block.to(graph.device))
         if graph.sparse is not None:

@@ -19,9 +19,8 @@ class NodeClassification:
         return self._graph.nodes_in(split)
 
     def loss(self, nodes: Tensor, logits: Tensor) -> Tensor:
-        """The sum over `nodes`, so that it adds up over workers. Padding adds nothing."""
-        labels = self._labels(nodes)
-        return functional.cross_entropy(logits, labels, ignore_index=-1, reduction="sum")
+        """The sum over `nodes`, so that it adds up over workers."""
+        return functional.cross_entropy(logits, self._labels(nodes), reduction="sum")
 
     def tally(self, nodes: Tensor, logits: Tensor) -> list[float]:
         """Numbers whose sums over all examples give the `metrics`."""
@@ -48,5 +47,4 @@ class NodeClassification:
         }
 
     def _labels(self, nodes: Tensor) -> Tensor:
-        nodes = upload(nodes, self._graph.device)
-        return torch.where(nodes < 0, -1, self._graph.labels[nodes]).long()
+        return self._graph.labels.index_select(0, upload(nodes, self._graph.device)).long()

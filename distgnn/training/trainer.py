@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from distgnn import group
-from distgnn.ops.streams import Awaited, overlapped
-from distgnn.sampling import schedule, steady
+from distgnn.ops.streams import Awaited
+from distgnn.sampling import bounds, schedule
 from distgnn.sampling.prefetch import ahead
 from distgnn.sampling.sampler import Batch, Sampler
 from distgnn.sampling.schedule import Step
@@ -18,7 +18,6 @@ from distgnn.store.graph import Graph
 from distgnn.tasks.node import NodeClassification
 from distgnn.training.adam import Adam
 from distgnn.training.inference import Inference
-from distgnn.training.objective import Objective, Replayed
 from distgnn.training.options import Recipe
 from distgnn.training.weights import new_model
 
@@ -32,32 +31,21 @@ class Trainer:
         self.model = new_model(recipe.architecture, recipe.seed).to(graph.device)
         self.optimiser = Adam(self.model.parameters(), recipe.lr, recipe.weight_decay)
         self._train, self._last_gradient = self.task.examples("train"), 0.0
-        replays = steady.suits(graph, recipe.fanout, recipe.sampler)
-        self._samplers = self._new_samplers(replays)
-        self._objective: nn.Module = (Replayed if replays else Objective)(self.model, self.task)
+        dtype = torch.bfloat16 if recipe.precision == "bf16" else torch.float32
+        most = bounds.of(graph, recipe.sampler, recipe.fanout, recipe.batch)
+        self.sampler = Sampler(
+            graph, recipe.fanout, recipe.sampler == "labor", recipe.seed, dtype, most
+        )
+        self._synchronised: nn.Module = self.model
         if group.size() > 1:
-            self._objective = DistributedDataParallel(self._objective)
+            self._synchronised = DistributedDataParallel(self.model)
             for parameter in self.model.parameters():
                 parameter.register_post_accumulate_grad_hook(self._note_gradient)
             # DDP lays its gradients out anew after one pass, which changes the order of their sums.
             # With that pass spent on an empty batch, a resumed run repeats to the bit.
-            nothing = Step(self._train[:0], self.steps(1)[0].clusters)
-            ((_, batch),) = self.batches([nothing], 0)
-            self._objective(batch).backward()
+            self._synchronised(*self.sampler.sample(self._train[:0], 0)).sum().backward()
             self.meter.take()
         self._inference: dict[str, Inference] = {}
-
-    def _new_samplers(self, replays: bool) -> list[Sampler]:
-        """They take turns. With two, one batch is drawn while the other is in use."""
-        graph, recipe = self.graph, self.recipe
-        dtype = torch.bfloat16 if recipe.precision == "bf16" else torch.float32
-        how = graph, recipe.fanout, recipe.sampler == "labor", recipe.seed, dtype
-        if not replays:
-            return [Sampler(*how)]
-        if recipe.sampler == "full":
-            return [steady.SteadySampler(None, *how)]
-        most = steady.bounds(graph, self._train, recipe.batch, recipe.sampler == "cluster")
-        return [steady.SteadySampler(most, *how) for _ in range(2)]
 
     def steps(self, epoch: int) -> list[Step]:
         deal = self._train, self.recipe.batch, self.recipe.seed, epoch
@@ -70,13 +58,10 @@ class Trainer:
 
         def sample(number: int, seeds: Tensor, inside: Tensor | None) -> tuple[Tensor, Batch]:
             with self.meter.timed("sampling"):
-                sampler = self._samplers[number % len(self._samplers)]
-                return seeds, sampler.sample(seeds, number, inside)
+                return seeds, self.sampler.sample(seeds, number, inside)
 
         masked = enumerate(schedule.with_masks(self.graph, steps), first)
         batches = (sample(number, step.seeds, inside) for number, (step, inside) in masked)
-        if len(self._samplers) > 1:
-            return overlapped(batches, self.graph.device)
         return ahead(batches, self.meter, self.graph.device) if self.graph.fetches else batches
 
     def gradients(self, seeds: Tensor, batch: Batch) -> tuple[Awaited, dict[str, float]]:
@@ -85,7 +70,8 @@ class Trainer:
             if not self.model.training:
                 self.model.train()
             self.optimiser.zero_grad()
-            loss = self._objective(batch) / len(seeds)
+            mine = batch.blocks[-1].dst_ids
+            loss = self.task.loss(mine, self._synchronised(*batch).float()) / len(seeds)
             # DDP averages over the workers, but each holds a part of one sum.
             loss.backward(torch.full_like(loss, group.size()))
             if group.size() > 1:

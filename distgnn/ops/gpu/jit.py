@@ -40,9 +40,9 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
     return launch
 
 
-def key_at(key: int | Tensor, device: torch.device) -> Tensor:
-    """Kernels read keys from memory, so that a replayed step can have new ones."""
-    return key if isinstance(key, Tensor) else torch.full((), key, device=device)
+def key_at(key: int, device: torch.device) -> Tensor:
+    """Kernels read a key from memory, so that None can stand for no key."""
+    return torch.full((), key, device=device)
 
 
 def tiling(width: int, values: int, warps: int) -> dict[str, int]:

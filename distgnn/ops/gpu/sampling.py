@@ -41,14 +41,14 @@ def neighbours(
     indices: Tensor,
     nodes: Tensor,
     fanout: int | None = None,
-    key: int | Tensor = 0,
+    key: int = 0,
     shared: bool = False,
     inside: Tensor | None = None,
     room: int | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`room` bounds the candidates of all `nodes` together."""
     if fanout and fanout > LARGEST_FANOUT and not shared:
-        return reference.neighbours(indptr, indices, nodes, fanout, int(key), shared, inside)
+        return reference.neighbours(indptr, indices, nodes, fanout, key, shared, inside)
     count, lists = len(nodes), nodes
     scans = (triton.cdiv(count, SCAN["ROWS"]),)
     if inside is not None:
