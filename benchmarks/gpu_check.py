@@ -18,10 +18,14 @@ def _difference(found: Tensor, expected: Tensor) -> float:
 
 
 def _same_edges(found: Block, expected: Block) -> bool:
-    return all(
-        getattr(found, name)[getattr(found, name) >= 0].cpu().equal(getattr(expected, name))
-        for name in ("dst_ids", "indices")
-    ) and found.indptr[: expected.num_dst + 1].cpu().equal(expected.indptr)
+    """Where only one side has renumbered its sources, their stored degrees stand for them."""
+    ids, rows = (each[each >= 0] for each in (found.dst_ids, found.indices))
+    sources = rows.cpu().equal(expected.indices) or (
+        found.dst_rows[: len(ids)].equal(ids) != expected.dst_rows.equal(expected.dst_ids)
+        and found.src_norm[rows].cpu().equal(expected.src_norm[expected.indices])
+    )
+    indptr = found.indptr[: len(ids) + 1].cpu()
+    return sources and ids.cpu().equal(expected.dst_ids) and indptr.equal(expected.indptr)
 
 
 def _gradients(trainer: Trainer) -> Tensor:

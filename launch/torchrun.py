@@ -24,9 +24,7 @@ def run(hardware: Hardware, prepared: AbstractContextManager[Job | Result]) -> R
         raise UserError(
             f"torchrun has started {workers} workers. Leave out --workers and --address."
         )
-    device = devices.choose(hardware.device, neighbours)
-    device = f"cuda:{os.environ['LOCAL_RANK']}" if device == "cuda" else device
-    _join(device)
+    device = _join(devices.choose(hardware.device, neighbours))
     with ExitStack() as stack:
         job: Any = None
         if group.rank():
@@ -46,15 +44,32 @@ def run(hardware: Hardware, prepared: AbstractContextManager[Job | Result]) -> R
     return group.from_first(result)
 
 
-def _join(device: str) -> None:
-    """Start the process group, unless the user's script, or an earlier verb in it, has."""
+def _taken(choices: list[str]) -> str:
+    """This worker's device. It is a GPU only if every worker has one."""
     import torch
+
+    if "cpu" in choices:
+        return "cpu"
+    torch.cuda.set_device(device := f"cuda:{os.environ['LOCAL_RANK']}")
+    return device
+
+
+def _join(choice: str) -> str:
+    """Start the process group, unless the user's script, or an earlier verb in it, has.
+
+    Returns the device that the workers agree on.
+    """
     from torch import distributed
 
-    if device != "cpu":
-        torch.cuda.set_device(device)
+    from distgnn import group
+
     if distributed.is_initialized():
-        return
+        if "cpu:" not in distributed.get_backend_config():
+            raise UserError(
+                "The script's process group cannot send CPU tensors. Leave it to distgnn to "
+                f'start one, or give it the backend "{network.backend("cuda")}".'
+            )
+        return _taken(group.from_all(choice))
     store, number, workers = next(distributed.rendezvous("env://"))
     # torchrun keeps its store when it restarts the workers.
     store = distributed.PrefixStore(f"distgnn{os.environ['TORCHELASTIC_RESTART_COUNT']}", store)
@@ -65,9 +80,12 @@ def _join(device: str) -> None:
     with socket.socket(type=socket.SOCK_DGRAM) as probe:
         probe.connect((master, int(os.environ["MASTER_PORT"])))  # picks a route and sends nothing
         network.use_interface_of(probe.getsockname()[0])
+    store.set(f"device{number}", choice)
+    device = _taken([store.get(f"device{other}").decode() for other in range(workers)])
     distributed.init_process_group(
         network.backend(device), store=store, rank=number, world_size=workers
     )
     atexit.register(
         lambda: distributed.destroy_process_group() if distributed.is_initialized() else None
     )
+    return device

@@ -10,6 +10,7 @@ import ray
 from distgnn import progress
 from distgnn.launch import network
 from distgnn.launch.job import Job, Lost, Result
+from distgnn.training import devices
 
 Meeting = str | tuple[str, int]
 """A file's path, or an address and a port."""
@@ -67,6 +68,7 @@ class Worker:
         from torch import distributed
 
         if me.gpu is not None:
+            devices.choose("cuda", len(neighbours))  # Ray counts cards that torch may not take.
             torch.cuda.set_device(device)
         try:
             store = (

@@ -94,3 +94,7 @@ def train_with_ddp_alone(*args, **options):
     company = SimpleNamespace(size=two, combine=group.combine, total=group.total)
     with mock.patch("distgnn.training.trainer.group", company):
         return distgnn.train(*args, **options)
+
+
+def one_on_the_first_host():
+    return int(os.environ["GROUP_RANK"] == "0")

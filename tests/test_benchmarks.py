@@ -7,7 +7,9 @@ from unittest.mock import Mock
 import pytest
 import torch
 from cards import PLACES, running_in
-from graphs import dense_adjacency
+from graphs import dense_adjacency, open_graph
+
+from distgnn.sampling.sampler import block_of, compact
 
 
 @pytest.fixture
@@ -86,3 +88,13 @@ def test_the_gpu_is_checked_and_timed_beside_a_named_baseline(place, benchmark, 
         records, page = benchmark("gpu", "--models", "gcn", "--epochs", "1", store=tiny)
     assert [record["passed"] for record in records if record["kind"] == "check"] == [True] * 4
     assert sum("baseline" in record for record in records) == page.count("sampler (") == 2
+
+
+def test_the_gpu_check_knows_the_same_edges_under_other_numbers(benchmark, store):
+    from benchmarks.gpu_check import _same_edges
+
+    graph, nodes = open_graph(store), torch.arange(100, 130, dtype=torch.int32)
+    one, same, other = (block_of(graph, nodes, graph.neighbours(nodes, 2, k)) for k in (1, 1, 2))
+    assert _same_edges(one, same) and not _same_edges(one, other)
+    same, other = (compact(block, graph.numbering())[0] for block in (same, other))
+    assert _same_edges(one, same) and not _same_edges(one, other)

@@ -11,7 +11,7 @@ from graphs import (
     assert_same_run,
     outcome,
 )
-from ranks import ranks, train_with_ddp_alone, two
+from ranks import one_on_the_first_host, ranks, train_with_ddp_alone, two
 
 import distgnn
 from distgnn import UserError
@@ -19,7 +19,7 @@ from distgnn.launch import network
 from distgnn.ops import backends
 from distgnn.store import budget
 from distgnn.store.format import open_store
-from distgnn.training import seating
+from distgnn.training import devices, seating
 from distgnn.training.trainer import Trainer
 
 NODES, WIDTH = 48, 5
@@ -90,6 +90,31 @@ def test_bfloat16_stays_near_float32(place, tiny, tmp_path):
         found = distgnn.train(tiny, tmp_path / "gpu", **how, **options)
     assert 0 < abs(found["loss"] - expected["loss"]) < 0.03
     assert {each.dtype for each in outcome(tmp_path / "gpu")["weights"].values()} == {torch.float32}
+
+
+@pytest.mark.parametrize(
+    ("driver", "cards", "device"),
+    [
+        (True, [(9, 0), (7, 5)], "cuda"),
+        (False, [(9, 0)] * 2, "cpu"),
+        (True, [(9, 0), (7, 0)], "cpu"),
+    ],
+)
+def test_auto_takes_only_cards_that_torch_can_use(driver, cards, device, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: driver)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: len(cards))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", cards.__getitem__)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_100", "compute_120"])
+    assert devices.choose("auto", 2) == device
+
+
+def test_workers_of_torchrun_take_gpus_only_if_all_have_one(tiny, tmp_path, cache):
+    with ranks(tmp_path, 2, cache / "kernels") as call:
+        only_the_first = {"distgnn.training.devices.usable": one_on_the_first_host}
+        results = call(
+            [0, 1], distgnn.train, tiny, tmp_path / "run", patches=only_the_first, **SMALL
+        )
+    assert [result["device"] for result in results] == ["cpu", "cpu"]
 
 
 def test_running_out_of_memory_names_the_settings(tiny, tmp_path, monkeypatch):
@@ -168,7 +193,7 @@ def test_two_workers_train_the_model_of_one(hosts, memory, store, tmp_path, cach
     trained(store, tmp_path / "cpu", device="cpu", **options)
     manifest = open_store(store).manifest
     memory = memory and budget.needed(manifest, range(manifest.nodes * 2 // 3))
-    on_one_card = {"torch.cuda.device_count": two}
+    on_one_card = {"distgnn.training.devices.usable": two}
     with ranks(tmp_path, 2, cache / "kernels") as call:
         how = {"device": "cuda", "memory": memory, "patches": on_one_card}
         call(hosts, distgnn.train, store, tmp_path / "gpu", **how, **options)

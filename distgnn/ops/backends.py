@@ -2,7 +2,6 @@
 
 import functools
 import os
-import subprocess
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -35,7 +34,7 @@ CPU = Kernels(
 def of(device: torch.device) -> Kernels | None:
     if device.type == "cpu":
         return CPU
-    return _for_card(device) if device.type == "cuda" else None
+    return _for_card(device.index or 0) if device.type == "cuda" else None
 
 
 @functools.cache
@@ -46,16 +45,16 @@ def triton_kernels() -> Kernels:
 
 
 @functools.cache
-def _for_card(device: torch.device) -> Kernels | None:
+def _for_card(number: int) -> Kernels | None:
     # Triton's own choice is in the home folder, which may be read-only.
     os.environ.setdefault("TRITON_CACHE_DIR", str(cache_folder() / "kernels" / "triton"))
     try:
-        if torch.cuda.get_device_capability(device) < OLDEST_CARD:
+        if torch.cuda.get_device_capability(number) < OLDEST_CARD:
             raise RuntimeError("the card is older than Ampere")
         import triton
 
         triton.runtime.driver.active.get_current_target()  # This needs a C compiler.
-    except (ImportError, RuntimeError, subprocess.CalledProcessError) as error:
+    except Exception as error:  # A missing part shows as anything from OSError to AssertionError.
         progress.say(f"Using plain torch ops, which are slower, since Triton cannot run: {error}")
         return None
     return triton_kernels()

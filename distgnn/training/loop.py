@@ -35,7 +35,7 @@ REPORT_INTERVAL = 1.0
 TIMED_STEPS = 1000
 """The median step is taken over the last so many."""
 SMALLER = (
-    "Lower --batch-size, --clusters-per-batch, --fanout, --hidden or --gpu-memory, "
+    "Lower --batch-size, --clusters-per-batch, --fanout, --hidden, --gpu-memory or --memory, "
     "or use --precision bf16 or more workers"
 )
 

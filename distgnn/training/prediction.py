@@ -30,7 +30,7 @@ def predict(store: Store, folder: Place, out: Place, embed: bool, seat: Seat) ->
     assert model is not None
     stored = pq.read_table(pa.BufferReader((folder / CLASSES).read_bytes()))
     classes = stored["label"].combine_chunks()
-    with seating.working(seat, "Lower --gpu-memory, or use --device cpu"):
+    with seating.working(seat, "Lower --gpu-memory or --memory, or use --device cpu"):
         graph, memory, plan = seating.opened(store, seat, chances.in_inference)
         model.to(graph.device)
         everyone = torch.arange(graph.num_nodes, dtype=torch.int32)

@@ -35,7 +35,7 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
     def launch(grid: tuple[int, ...], *args: Any, **options: Any) -> None:
         if all(grid):
             with torch.cuda.device_of(args[0]):
-                compiled[grid](*args, **options)
+                compiled[grid](*args, **options, enable_fp_fusion=True)
 
     return launch
 
