@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 demo: install
 	$(BIN)/distgnn demo
 
-test: .venv/has-test .venv/has-dgl
+test: .venv/has-dgl
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/has-test .venv/has-lint
@@ -25,7 +25,7 @@ install: .venv/installed
 	touch $@
 
 # Tests compare layers with DGL's. Its last wheel is for Python 3.11, but also works through ctypes.
-.venv/has-dgl: .venv/installed
+.venv/has-dgl: .venv/has-test
 	$(INSTALL) --no-deps --upgrade --only-binary :all: --python-version 3.11 \
 		--target $(wildcard .venv/lib/*/site-packages) dgl==1.1.3
 	touch $@

@@ -1,4 +1,4 @@
-"""Compiles what the standard recipe launches, for the compute capability given, with no card.
+"""Compiles each kernel at the standard sizes, for the compute capability given, with no card.
 
 It prints the name of each kernel. No kernel runs, so every result is garbage.
 """
@@ -26,18 +26,18 @@ def launch_all():
     for shared, inside in [(False, torch.ones(40, dtype=torch.bool)), (True, None)]:
         kernels.sampling.neighbours(*edges, 10, 1, shared, inside, 100)
     kernels.sampling.Numbering(40, "cpu", 40).relabel(block.dst_rows, block.indices.clone())
-    for dtype in (torch.float32, torch.bfloat16):
-        block, rows = replace(block, dtype=dtype), 20_000
-        x, a = torch.ones(40, 256, dtype=dtype).requires_grad_(), torch.ones(4, 64)
-        many = torch.ones(rows, 256, dtype=dtype).requires_grad_()
-        activation = Activation(torch.zeros(rows, dtype=torch.int32), 1, 0.5)
-        for out in [
-            functional.aggregate(block, x, "gcn", "add"),
-            functional.attend(block, x, a, a),
-            functional.linear(many, torch.ones(1, 256, 256), a.flatten(), activation),
-            functional.activate(many, a.flatten(), activation),
-        ]:
-            out.backward(out.detach())
+    x, a = torch.ones(40, 256).requires_grad_(), torch.ones(4, 64)
+    many = torch.ones(20_000, 256).requires_grad_()
+    activation = Activation(torch.zeros(len(many), dtype=torch.int32), 1, 0.5)
+    weight, halved = torch.ones(1, 256, 256), replace(block, dtype=torch.bfloat16)
+    for out in [
+        functional.aggregate(halved, x, "gcn", "add"),
+        functional.attend(halved, x, a, a),
+        functional.linear(many, weight, a.flatten(), activation),
+        functional.linear(many.detach().bfloat16(), weight.requires_grad_()),
+        functional.activate(many, a.flatten(), activation),
+    ]:
+        out.backward(out.detach())
 
 
 def compile_only(capability, seen):

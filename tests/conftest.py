@@ -25,6 +25,11 @@ if not HAS_CARD:  # Triton reads this when it is imported, which torch may do at
     os.environ["TRITON_INTERPRET"] = "1"
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files start first, so that no worker is left with one at the end."""
+    items.sort(key=lambda item: item.path.stem not in ("test_cluster", "test_workers"))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not HAS_CARD:
         pytest.skip("torch sees no GPU")

@@ -2,6 +2,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -47,12 +48,19 @@ def test_each_command_prints_one_json_object(tmp_path):
     )
 
 
-def test_the_demo_runs_with_little_shared_memory_and_no_home_or_install_to_write_to(tmp_path):
+def test_the_demo_runs_with_little_shared_memory_and_no_home_or_install_to_write_to(
+    tmp_path, cache
+):
     mounts = 'mount -t tmpfs -o size=64m none /dev/shm && mount --bind -o ro "$0" "$0" && exec "$@"'
     confined = ["env", "unshare", "--map-root-user", "--mount", "sh", "-c", mounts, ROOT]
     if subprocess.run([*confined, "true"], capture_output=True).returncode:
         confined = []  # The home is still tested.
     (tmp_path / "home").touch()
+    # The cache falls back to this folder. What is compiled already need not be compiled again.
+    (fallback := tmp_path / f"distgnn-{0 if confined else os.getuid()}").mkdir(0o700)
+    shutil.copytree(
+        cache / "kernels", fallback / "kernels", ignore=shutil.ignore_patterns("triton", "*.tmp*")
+    )
     (tmp_path / "launch.py").write_text("raise SystemExit('the user has a module of this name')")
     kept = {k: v for k, v in os.environ.items() if k not in ("DISTGNN_CACHE", "XDG_CACHE_HOME")}
     environment = {**kept, "HOME": str(tmp_path / "home"), "TMPDIR": str(tmp_path)}

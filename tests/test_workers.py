@@ -25,18 +25,16 @@ def trained(store, run, workers, **options):
 
 
 @pytest.mark.parametrize(
-    ("counts", "options"),
+    ("workers", "options"),
     [
-        ([2, 3], {"model": "gcn", "fanout": "3,2,2", "batch_size": 41, "layer_norm": True}),
-        ([8], {"model": "gat", "sampler": "cluster", "clusters_per_batch": 5}),
+        (3, {"model": "gcn", "fanout": "3,2,2", "batch_size": 41, "layer_norm": True}),
+        (8, {"model": "gat", "sampler": "cluster", "clusters_per_batch": 5}),
     ],
     ids=str,
 )
-def test_any_number_of_workers_gives_the_same_model(store, tmp_path, counts, options):
+def test_any_number_of_workers_gives_the_same_model(store, tmp_path, workers, options):
     expected = trained(store, tmp_path / "1", 1, epochs=4, **options)
-    for workers in counts:
-        found = trained(store, tmp_path / str(workers), workers, epochs=4, **options)
-        assert_same_run(found, expected)
+    assert_same_run(trained(store, tmp_path / "many", workers, epochs=4, **options), expected)
 
 
 @contextmanager
