@@ -46,7 +46,8 @@ def _times(run: Path, step_ms: float, steps: int) -> Record:
 
 
 def _measure(args: argparse.Namespace, options: dict[str, Any], workers: int, steps: int) -> Record:
-    with tempfile.TemporaryDirectory(dir=args.runs or args.out) as folder:
+    (runs := args.runs or args.out).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=runs) as folder:
         run, config = Path(folder, "run").absolute(), Path(folder, "options.json")
         if args.own_shards:
             hosts.train(workers, {**options, "store": args.store, "out": run})
