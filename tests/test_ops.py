@@ -93,6 +93,14 @@ def test_a_thinned_gradient_spans_several_words_and_panels(groups, inputs, outpu
     )
 
 
+def test_a_thinned_gradient_has_the_strides_of_its_weights():
+    weight = torch.ones(1, 100, 8, requires_grad=True)
+    out = functional.linear(
+        torch.ones(1, 100), weight, None, Activation(torch.ones(1).int(), 1, 0.5)
+    )
+    assert torch.autograd.grad(out.sum(), weight)[0].stride() == weight.stride()
+
+
 @given(seed=seeds, rows=st.sampled_from([40, 0, 1]), width=widths)
 def test_linear_on_sparse_rows(seed, rows, width):
     rng = np.random.default_rng(seed)

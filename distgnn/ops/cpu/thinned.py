@@ -42,7 +42,8 @@ class Products:
     def d_weight(self) -> Matrix:
         groups, inputs, outputs = self._weight.shape
         pieces = self._sums.reshape(groups, -1, outputs, WIDE).swapaxes(2, 3)
-        return np.ascontiguousarray(pieces.reshape(groups, -1, outputs)[:, :inputs])
+        # A view would keep the strides of the padding, which DDP warns of.
+        return pieces.reshape(groups, -1, outputs)[:, :inputs].copy()
 
 
 @helper
