@@ -25,7 +25,7 @@ from distgnn.sampling import chances
 from distgnn.store.format import open_store
 from distgnn.store.graph import Graph
 from distgnn.store.offload import offload
-from distgnn.training import cores
+from distgnn.training import cores, devices
 
 CARD = torch.device("cuda", 0)
 SAMPLERS = ("neighbor", "labor", "cluster")
@@ -137,8 +137,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--epochs", type=int, default=3, choices=range(1, 100), metavar="EPOCHS")
     args = parser.parse_args(arguments)
-    if not torch.cuda.device_count():
-        parser.error("torch sees no GPU")
+    if not devices.usable():
+        parser.error("torch can use no GPU")
     found, passed = Results(args.out, "gpu", ("graph", "card", "kind", "model", "work")), True
     shared = {
         "graph": args.label or (args.store.absolute().name if args.store else "synthetic products"),

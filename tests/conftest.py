@@ -19,7 +19,7 @@ settings.register_profile(
     phases=[Phase.explicit, Phase.generate],
 )
 settings.load_profile("seeded")
-# PyG 2.8 calls this when it is imported, and torch 2.16 no longer has it.
+# PyG 2.8 calls this when it is imported, and torch 2.16 lacks it.
 vars(torch.jit).setdefault("script", lambda function: function)
 if not HAS_CARD:  # Triton reads this when it is imported, which torch may do at any time.
     os.environ["TRITON_INTERPRET"] = "1"

@@ -81,8 +81,9 @@ def test_the_gpu_is_checked_and_timed_beside_a_named_baseline(place, benchmark, 
         monkeypatch.setattr(gpu, "CARD", torch.device("cpu"))
         monkeypatch.setattr(gpu, "TRIAL", 1)
         monkeypatch.setattr(gpu.gpu_check, "STEPS", 1)
-        answers = {"device_count": 1, "get_device_name": "none", "mem_get_info": (10**9,)}
-        for name, answer in {**answers, "synchronize": None}.items():
+        monkeypatch.setattr(gpu.devices, "usable", lambda: 1)
+        answers = {"get_device_name": "none", "mem_get_info": (10**9,), "synchronize": None}
+        for name, answer in answers.items():
             monkeypatch.setattr(torch.cuda, name, Mock(return_value=answer))
     with running_in(place):
         records, page = benchmark("gpu", "--models", "gcn", "--epochs", "1", store=tiny)

@@ -58,9 +58,8 @@ def test_the_demo_runs_with_little_shared_memory_and_no_home_or_install_to_write
     (tmp_path / "home").touch()
     # The cache falls back to this folder. What is compiled already need not be compiled again.
     (fallback := tmp_path / f"distgnn-{0 if confined else os.getuid()}").mkdir(0o700)
-    shutil.copytree(
-        cache / "kernels", fallback / "kernels", ignore=shutil.ignore_patterns("triton", "*.tmp*")
-    )
+    passing = shutil.ignore_patterns("triton", "*.tmp*", "*.lock")  # Other tests may be compiling.
+    shutil.copytree(cache / "kernels", fallback / "kernels", ignore=passing)
     (tmp_path / "launch.py").write_text("raise SystemExit('the user has a module of this name')")
     kept = {k: v for k, v in os.environ.items() if k not in ("DISTGNN_CACHE", "XDG_CACHE_HOME")}
     environment = {**kept, "HOME": str(tmp_path / "home"), "TMPDIR": str(tmp_path)}

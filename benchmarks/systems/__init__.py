@@ -2,5 +2,5 @@
 
 import torch
 
-# PyG 2.8 calls this when it is imported, and torch 2.16 no longer has it.
+# PyG 2.8 calls this when it is imported, and torch 2.16 lacks it.
 vars(torch.jit).setdefault("script", lambda function: function)
