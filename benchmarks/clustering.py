@@ -50,8 +50,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--clusters", type=int, required=True)
     parser.add_argument("--balance", choices=("both", "nodes"), default="both")
     args = parser.parse_args(arguments)
-    source, rows = sources.read(args.source, None, None, None), []
-    graph = adjacency.from_edges(source.src, source.dst, len(source.ids), symmetric=True)
+    source, rows = sources.read(args.source), []
+    graph = adjacency.from_edges(
+        source.edges.src, source.edges.dst, len(source.ids), symmetric=True
+    )
     balanced = source.split is not None and args.balance == "both"
     train = source.split == 0 if balanced else np.zeros(graph.nodes, bool)
     del source

@@ -4,6 +4,7 @@ Each takes its command's options as keywords, and returns what `--json` prints. 
 it needs when it is called, because importing torch alone takes seconds.
 """
 
+import os
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,21 @@ def _local(location: Location) -> Path:
     if not isinstance(path := locate(location), Path):
         raise UserError(f"Tables must be on a disk, and {path} is not. Give a local path.")
     return path
+
+
+def _table(given: Any) -> Any:
+    return _local(os.fspath(given)) if isinstance(given, str | os.PathLike) else given
+
+
+def _held(options: dict[str, Any]) -> dict[str, Any]:
+    """Take out the options that are given as data, and not as a path or as columns' names."""
+
+    def is_name(value: Any) -> bool:
+        listed = value if isinstance(value, list | tuple) else [value]
+        return value is None or all(isinstance(item, str | os.PathLike) for item in listed)
+
+    names = ("nodes", "features", "label", "split", "weight")
+    return {name: options.pop(name) for name in names if not is_name(options.get(name))}
 
 
 def generate(out: Location, **options: Any) -> Result:
@@ -41,12 +57,13 @@ def generate(out: Location, **options: Any) -> Result:
     return {**counts, "out": str(folder)}
 
 
-def partition(source: Location, out: Location, **options: Any) -> Result:
+def partition(source: Any, out: Location, **options: Any) -> Result:
     """Cluster a graph with METIS, and write it as a store of Parquet shards."""
     from distgnn.partitioner import pipeline
     from distgnn.partitioner.options import PartitionOptions
 
-    pipeline.partition(_local(source), locate(out), parse(PartitionOptions, options))
+    held = _held(options)
+    pipeline.partition(_table(source), locate(out), parse(PartitionOptions, options), held)
     return inspect(out)
 
 

@@ -107,7 +107,7 @@ def _argument(field: dataclasses.Field[Any]) -> dict[str, Any]:
     text = field.metadata["description"]
     if field.type is bool:
         return {"action": "store_true", "help": text}
-    plain = field.default in (None, "")
+    plain = field.default in (None, "", ())
     described = {"help": text if plain else f"{text} (default: {field.default})"}
     if typing.get_origin(field.type) is typing.Literal:
         return {**described, "metavar": "|".join(typing.get_args(field.type))}

@@ -9,12 +9,29 @@ from distgnn.options import option, seed_option
 
 
 @dataclass(frozen=True)
-class PartitionOptions:
-    nodes: Path | None = option(None, "the node table: id, label, split and features")
+class NodeColumns:
+    id: str | None = option(None, "the node table's id column (default: id)")
     label: str | None = option(None, "the label column (default: label)")
+    split: str | None = option(None, "the split column (default: split)")
     features: tuple[str, ...] | None = option(
         None, "the feature columns (default: every other numeric or vector column)"
     )
+    add_features: tuple[str, ...] = option((), "further ones, such as dates and categories")
+    categories: tuple[str, ...] = option((), "further ones whose numbers are only codes")
+
+
+@dataclass(frozen=True)
+class Columns(NodeColumns):
+    src: str | None = option(None, "the column of each edge's start (default: src, or the first)")
+    dst: str | None = option(None, "the column of each edge's end (default: dst, or the second)")
+    weight: str | None = option(
+        None, "the column of edge weights, or none (default: weight, if there is one)"
+    )
+
+
+@dataclass(frozen=True)
+class PartitionOptions(Columns):
+    nodes: Path | None = option(None, "the node table: id, label, split and features")
     directed: bool = option(False, "pass messages from src to dst only")
     shards: int | None = option(
         None, "files in each table (default: one for each 256 MB, at least 4)", ge=1, lt=100_000

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,7 @@ from distgnn.ops import hashing, threads
 from distgnn.partitioner import adjacency, clustering, memory, publishing, shards, sources
 from distgnn.partitioner.adjacency import Adjacency
 from distgnn.partitioner.options import PartitionOptions
-from distgnn.partitioner.sources import Source
+from distgnn.partitioner.sources.source import Edges, Source
 from distgnn.store.format import SPLITS, TABLES, Manifest, Shard
 from distgnn.store.scaling import Scaling
 
@@ -30,22 +30,25 @@ HELD_OUT = 0.2
 """The share of labelled nodes for validation, and again for testing, where no split is given."""
 
 
-def partition(path: Path, out: Place, options: PartitionOptions) -> None:
+def partition(graph: Any, out: Place, options: PartitionOptions, held: dict[str, Any]) -> None:
+    """`held` has the node table and the columns that are Python objects, by their options."""
     with publishing.staging(out, options.overwrite) as staged, threads.use(threads.available()):
-        source = sources.read(path, options.nodes, options.label, options.features)
-        nodes, width = len(source.ids), sum(width for _, width in source.feature_columns)
-        memory.check(nodes, len(source.src), options.plain_metis)
+        source = sources.read(graph, held.pop("nodes", options.nodes), options, held)
+        nodes, width = len(source.ids), source.features.width
+        memory.check(nodes, len(source.edges.src), options.plain_metis)
         given = (
             sources.read_assignment(options.assignment, source.ids) if options.assignment else None
         )
         if given is not None:
             options = replace(options, assignment=None, clusters=int(given.max()) + 1)
-        shard_count, clusters = _counts(options, nodes, 4 * nodes * width + 8 * len(source.src))
+        shard_count, clusters = _counts(
+            options, nodes, 4 * nodes * width + 8 * len(source.edges.src)
+        )
         # This pass also checks the features, before the time for clustering is spent.
         scaling = _fit_scaling(source, width)
         split = _split(source, options.seed)
         graph, symmetric = _graphs(source, options.directed)
-        source = replace(source, src=source.src[:0].copy(), dst=source.dst[:0].copy())
+        source = replace(source, edges=Edges(*np.empty((2, 0), np.int32)))
         pa.default_memory_pool().release_unused()
 
         train = (split == 0) & (options.balance == "both")
@@ -71,7 +74,7 @@ def partition(path: Path, out: Place, options: PartitionOptions) -> None:
             cluster_train=np.bincount(cluster[split == 0], minlength=clusters).tolist(),
             splits={name: int((split == number).sum()) for number, name in enumerate(SPLITS)},
             classes=0 if source.labels is None else pc.count_distinct(source.labels).as_py(),
-            feature_columns=list(source.feature_columns),
+            feature_columns=list(source.features.columns),
             scaling=scaling,
             shard_cut=shard_cut,
             cluster_cut=cluster_cut,
@@ -98,7 +101,7 @@ def _counts(options: PartitionOptions, nodes: int, size: int) -> tuple[int, int]
 def _fit_scaling(source: Source, width: int) -> Scaling:
     def pieces() -> Iterator[NDArray[np.float32]]:
         with progress.bar("Checking features", len(source.ids)) as advance:
-            for piece in source.features():
+            for piece in source.features.stream():
                 yield piece
                 advance(len(piece))
 
@@ -133,15 +136,15 @@ def _split(source: Source, seed: int) -> NDArray[np.int8]:
 
 def _graphs(source: Source, directed: bool) -> tuple[Adjacency, Adjacency]:
     """The graph to store, and its symmetric form."""
-    edges = source.src, source.dst, len(source.ids)
+    edges = source.edges.src, source.edges.dst, len(source.ids)
     with progress.bar("Sorting edges"):
         symmetric = adjacency.from_edges(*edges, symmetric=True)
         graph = adjacency.from_edges(*edges, symmetric=False) if directed else symmetric
-    loops = np.count_nonzero(source.src == source.dst)
+    loops = np.count_nonzero(source.edges.src == source.edges.dst)
     kept = len(graph.indices) // (1 if directed else 2)
     progress.say(
-        f"Edges: {len(source.src):,} given, less {loops:,} self-loops and "
-        f"{len(source.src) - loops - kept:,} repeats, leave {kept:,}"
+        f"Edges: {len(source.edges.src):,} given, less {loops:,} self-loops and "
+        f"{len(source.edges.src) - loops - kept:,} repeats, leave {kept:,}"
         + (", directed" if directed else ", each stored in both directions")
     )
     if isolated := np.count_nonzero(np.diff(symmetric.indptr) == 0):

@@ -79,7 +79,7 @@ def write_edges(
 def write_nodes(
     folder: Path, source: Source, split: NDArray[np.int8], degree: Longs, placement: Placement
 ) -> list[File]:
-    width = sum(width for _, width in source.feature_columns)
+    width = source.features.width
     rows = max(
         1, min(GROUP_ROWS, GROUP_BYTES // (4 * width + source.ids.nbytes // len(degree) + 1))
     )
@@ -113,7 +113,7 @@ def write_nodes(
     ):
         # The features are never held whole. Each piece is dealt out to its rows' groups on disk.
         done, ends = 0, starts[:-1].copy()
-        for piece in source.features() if width else ():
+        for piece in source.features.stream() if width else ():
             group = np.searchsorted(starts, placement.stored_id[done : done + len(piece)], "right")
             order = np.argsort(group, kind="stable")
             groups, firsts = np.unique(group[order] - 1, return_index=True)

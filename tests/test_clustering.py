@@ -39,7 +39,7 @@ def test_planted_communities_are_found(monkeypatch, small):
 
 def test_shrinking_first_cuts_a_real_graph_as_well_as_plain_metis(data):
     source = sources.read(data / "com-dblp.ungraph.txt.gz")
-    graph = adjacency.from_edges(source.src, source.dst, len(source.ids), True)
+    graph = adjacency.from_edges(source.edges.src, source.edges.dst, len(source.ids), True)
     assert len(graph.indices) > clustering.SMALL
     plain = pymetis.part_graph(400, pymetis.CSRAdjacency(graph.indptr, graph.indices.astype(int)))
     found = clustering.cluster(graph, np.zeros(graph.nodes, bool), 4, 400, 0)

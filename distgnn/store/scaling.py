@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+type Rows = NDArray[np.float32] | Any
+"""Dense, or a SciPy `csr_array`."""
 
 MIN_BAG = 32
 """From this many sparse dimensions on, they are taken for a bag of words."""

@@ -1,31 +1,31 @@
 """Finds the tables of a source and picks their reader."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from distgnn.errors import UserError
+from distgnn.partitioner.options import Columns
 from distgnn.partitioner.sources import download
 from distgnn.partitioner.sources.edges import read_edges, read_edges_alone
 from distgnn.partitioner.sources.nodes import read_nodes
 from distgnn.partitioner.sources.ogb import ogb_table, read_ogb
 from distgnn.partitioner.sources.ogb_binary import DATA, read_binary, read_binary_edges
-from distgnn.partitioner.sources.source import Source
+from distgnn.partitioner.sources.source import Edges, Source
 from distgnn.partitioner.sources.tables import Table
 
 
 def read(
-    source: Path,
-    nodes: Path | None = None,
-    label: str | None = None,
-    features: Sequence[str] | None = None,
+    source: Any,
+    nodes: Any = None,
+    columns: Columns = Columns(),  # noqa: B008
+    arrays: Mapping[str, Any] = {},
 ) -> Source:
     """Read an edge table, a dataset folder, or an OGB dataset by its folder or name.
 
     Args:
         source: the edge table, the folder or the name.
         nodes: the node table, in place of the folder's own.
-        label: its label column; by default `label`, if there is one.
-        features: its feature columns; by default every other numeric, boolean or vector column.
 
     Raises:
         UserError: for any bad input.
@@ -36,7 +36,7 @@ def read(
         if nodes:
             Table(nodes, "nodes")
         else:
-            _refuse_columns(source, label, features)
+            _refuse_columns(source, columns)
         source = download.find(str(source))
 
     is_ogb = _member(source / "raw", "edge") is not None
@@ -50,19 +50,20 @@ def read(
         edges = Table(source, "edges")
 
     if nodes:
-        found = read_nodes(Table(nodes, "nodes"), label, features)
+        found = read_nodes(Table(nodes, "nodes"), columns)
         ends = read_edges(edges, found.index) if edges else read_binary_edges(source, found.index)
-        return Source(found.ids, *ends, found.labels, found.split, *found.features)
-    _refuse_columns(source, label, features)
+        return Source(found.ids, Edges(*ends), found.labels, found.split, found.features)
+    _refuse_columns(source, columns)
     if edges is None:
         return read_binary(source)
     if is_ogb:
         return read_ogb(source, edges)
-    return Source(*read_edges_alone(edges), None, None, (), lambda: iter(()))
+    ids, src, dst = read_edges_alone(edges)
+    return Source(ids, Edges(src, dst))
 
 
-def _refuse_columns(source: Path, label: str | None, features: Sequence[str] | None) -> None:
-    if label is not None or features:
+def _refuse_columns(source: Path, columns: Columns) -> None:
+    if columns.label is not None or columns.features:
         raise UserError(
             f"--label and --features name columns of a node table, and {source} has none. "
             "Give one with --nodes, or leave these options out."

@@ -1,7 +1,6 @@
 """Chooses the feature columns of a table and streams them."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -12,17 +11,11 @@ from distgnn import progress
 from distgnn.errors import UserError
 from distgnn.partitioner.sources import numbers
 from distgnn.partitioner.sources.numbers import is_numeric, matches
+from distgnn.partitioner.sources.source import Features
 from distgnn.partitioner.sources.tables import TEXT, Table, listing
 
 PIECE_BYTES = 32 << 20
 SAMPLE_ROWS = 1000
-
-
-class Features(NamedTuple):
-    """The last two fields of a `Source`."""
-
-    columns: tuple[tuple[str, int], ...]
-    stream: Callable[[], Iterator[NDArray[np.float32]]]
 
 
 def choose_features(

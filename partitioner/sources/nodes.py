@@ -1,6 +1,5 @@
 """Reads a node table: ids, labels, split and the choice of features."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +9,8 @@ from numpy.typing import NDArray
 
 from distgnn import progress
 from distgnn.errors import UserError
-from distgnn.partitioner.sources.features import Features, choose_features
+from distgnn.partitioner.options import NodeColumns
+from distgnn.partitioner.sources.features import choose_features
 from distgnn.partitioner.sources.ids import (
     Index,
     check_count,
@@ -21,6 +21,7 @@ from distgnn.partitioner.sources.ids import (
 )
 from distgnn.partitioner.sources.labels import read_labels
 from distgnn.partitioner.sources.numbers import MISSING, matches
+from distgnn.partitioner.sources.source import Features
 from distgnn.partitioner.sources.tables import TEXT, Cells, Table
 from distgnn.store.format import SPLITS
 
@@ -37,7 +38,8 @@ class Nodes:
     features: Features
 
 
-def read_nodes(table: Table, label: str | None, features: Sequence[str] | None) -> Nodes:
+def read_nodes(table: Table, columns: NodeColumns) -> Nodes:
+    label, features = columns.label, columns.features
     if table.rows is not None:
         check_count(table.rows, table.path)
     id_column = table.require("id", "A node table needs a header that names its id column `id`.")

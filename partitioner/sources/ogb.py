@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from distgnn import progress
 from distgnn.errors import UserError
 from distgnn.partitioner.sources.edges import read_edges
-from distgnn.partitioner.sources.features import Features, choose_features
+from distgnn.partitioner.sources.features import choose_features
 from distgnn.partitioner.sources.ids import Index, Unknown, check_count
 from distgnn.partitioner.sources.labels import read_labels
-from distgnn.partitioner.sources.source import Source
+from distgnn.partitioner.sources.source import Edges, Features, Source
 from distgnn.partitioner.sources.tables import Cells, Table
 from distgnn.store.format import SPLITS
 
@@ -42,7 +42,7 @@ def read_ogb(folder: Path, edges: Table) -> Source:
                 "Give each node a row, with -1 where the label is unknown."
             )
         labels = read_labels(pieces, untyped=True)
-    features = Features((), lambda: iter(()))
+    features = Features()
     if _path(raw, "node-feat").exists():
         table = ogb_table(raw, "node-feat")
         check_count(len(table.named), table.path)
@@ -51,7 +51,7 @@ def read_ogb(folder: Path, edges: Table) -> Source:
     else:
         progress.say(f"Features: none, as there is no {_path(raw, 'node-feat')}")
     split = read_split(folder / "split", index)
-    return Source(ids, *read_edges(edges, index), labels, split, *features)
+    return Source(ids, Edges(*read_edges(edges, index)), labels, split, features)
 
 
 def _path(folder: Path, name: str) -> Path:

@@ -10,13 +10,12 @@ from numpy.typing import NDArray
 from distgnn import progress
 from distgnn.partitioner.sources import features, tables
 from distgnn.partitioner.sources.edges import Positions
-from distgnn.partitioner.sources.features import Features
 from distgnn.partitioner.sources.files import reading
 from distgnn.partitioner.sources.ids import Index, Unknown, check_count
 from distgnn.partitioner.sources.labels import read_labels
 from distgnn.partitioner.sources.npz import Member, members
 from distgnn.partitioner.sources.ogb import read_split
-from distgnn.partitioner.sources.source import Source
+from distgnn.partitioner.sources.source import Edges, Features, Source
 from distgnn.partitioner.sources.tables import Cells
 
 DATA = Path("raw", "data.npz")
@@ -35,7 +34,7 @@ def read_binary(folder: Path) -> Source:
     found = _features(data, nodes)
     labels = _labels(folder / LABELS, nodes) if (folder / LABELS).exists() else None
     split = read_split(folder / "split", index)
-    return Source(ids, *read_binary_edges(folder, index), labels, split, *found)
+    return Source(ids, Edges(*read_binary_edges(folder, index)), labels, split, found)
 
 
 def read_binary_edges(folder: Path, index: Index) -> tuple[Positions, Positions]:
@@ -79,7 +78,7 @@ def _labels(path: Path, nodes: int) -> pa.Array | None:
 def _features(path: Path, nodes: int) -> Features:
     if "node_feat" not in members(path):
         progress.say(f"Features: none, as {path} has no node_feat")
-        return Features((), lambda: iter(()))
+        return Features()
     member = Member(path, "node_feat")
     if len(member.shape) != 2 or member.shape[0] != nodes or not member.size:
         raise member.error(f"has the shape {member.shape}. Save it as [{nodes}, features].")

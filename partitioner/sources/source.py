@@ -1,11 +1,45 @@
 """What every reader returns."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+
+from distgnn.store.encoding import Encoding
+from distgnn.store.scaling import Rows
+
+
+class Features(NamedTuple):
+    """
+    Attributes:
+        columns: the name and width of each column that makes up the features, in order.
+        stream: yields the features in position order, as [rows, total width] float32 pieces of
+            some tens of MB: all C-contiguous, or all CSR with sorted, distinct entries. NaN stands
+            for a blank, and nothing is infinite. Bad values raise `UserError` on the way.
+        encodings: of those `columns` that do not hold the user's own numbers.
+    """
+
+    columns: tuple[tuple[str, int], ...] = ()
+    stream: Callable[[], Iterator[Rows]] = lambda: iter(())
+    encodings: Mapping[str, Encoding] = {}
+
+    @property
+    def width(self) -> int:
+        return sum(width for _, width in self.columns)
+
+
+class Edges(NamedTuple):
+    """Every edge given, between positions: repeats and self-loops too.
+
+    `weights` are finite and not negative, or None if the graph has none.
+    """
+
+    src: NDArray[np.int32]
+    dst: NDArray[np.int32]
+    weights: NDArray[np.float32] | None = None
 
 
 @dataclass(frozen=True)
@@ -14,20 +48,13 @@ class Source:
 
     Attributes:
         ids: [nodes] the user's ids, in their own type; unique, never null, at least one.
-        src, dst: [edges] positions. Every edge given is here: duplicates and self-loops too.
         labels: [nodes] the user's labels, in their own type; null where a node has none. None if
             the graph has no labels.
         split: [nodes] positions in `SPLITS`, -1 where a node is in none. None if no split is given.
-        feature_columns: the name and width of each column that makes up the features, in order.
-        features: streams the features in position order, as finite, C-contiguous
-            [rows, total width] pieces of some tens of MB. Bad values raise `UserError` on the way.
-            Never called if there are no feature columns.
     """
 
     ids: pa.Array
-    src: NDArray[np.int32]
-    dst: NDArray[np.int32]
-    labels: pa.Array | None
-    split: NDArray[np.int8] | None
-    feature_columns: tuple[tuple[str, int], ...]
-    features: Callable[[], Iterator[NDArray[np.float32]]]
+    edges: Edges
+    labels: pa.Array | None = None
+    split: NDArray[np.int8] | None = None
+    features: Features = Features()

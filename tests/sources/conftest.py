@@ -5,6 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from distgnn import progress
+from distgnn.partitioner.options import Columns
 from distgnn.partitioner.sources import features, files, read, tables
 
 
@@ -31,7 +32,7 @@ def read_nodes(write):
 
     def read_nodes(content, **options):
         nodes = write("n.parquet" if isinstance(content, dict) else "n.csv", content)
-        return read(write("e.csv", "src,dst\n"), nodes, **options)
+        return read(write("e.csv", "src,dst\n"), nodes, Columns(**options))
 
     return read_nodes
 

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 from distgnn.errors import UserError
+from distgnn.partitioner.options import Columns
 from distgnn.partitioner.sources import read
 
 
@@ -28,9 +29,9 @@ def test_parts_stay_aligned(spark_folder, small_pieces):
     source = read(spark_folder)
     ids = source.ids.to_numpy()
     assert sorted(ids) == list(range(20))
-    assert ids[source.src].tolist() == (ids[source.dst] - 1).tolist() == list(range(18))
+    assert ids[source.edges.src].tolist() == (ids[source.edges.dst] - 1).tolist() == list(range(18))
     assert source.labels.to_pylist() == (ids % 3).tolist()
-    pieces = list(source.features())
+    pieces = list(source.features.stream())
     assert max(piece.nbytes for piece in pieces) <= 64
     assert np.concatenate(pieces).tolist() == [[n, -n] for n in ids]
 
@@ -75,7 +76,7 @@ def test_a_tu_dataset_is_refused(write, tmp_path, name):
 
 def test_a_label_needs_a_node_table(write):
     with pytest.raises(UserError, match="--nodes"):
-        read(write("e.csv", "1,2\n"), label="kind")
+        read(write("e.csv", "1,2\n"), None, Columns(label="kind"))
 
 
 @pytest.fixture
@@ -96,12 +97,12 @@ def ogb(write, tmp_path):
 def test_ogb(ogb, small_pieces):
     source = read(ogb)
     assert source.ids.to_pylist() == [0, 1, 2, 3]
-    assert (source.src.tolist(), source.dst.tolist()) == ([0, 2], [1, 1])
+    assert (source.edges.src.tolist(), source.edges.dst.tolist()) == ([0, 2], [1, 1])
     assert source.labels.to_pylist() == [1, 0, None, 2]
     assert source.split.tolist() == [0, 2, -1, 0]
-    assert source.feature_columns == (("node-feat", 2),)
+    assert source.features.columns == (("node-feat", 2),)
     expected = np.float32([[0.5, 1], [1.5, 2], [2.5, 3], [-0.01, 4]])
-    np.testing.assert_array_equal(np.concatenate(list(source.features())), expected)
+    np.testing.assert_array_equal(np.concatenate(list(source.features.stream())), expected)
 
 
 @pytest.mark.parametrize(
@@ -124,7 +125,7 @@ def test_ogb(ogb, small_pieces):
 def test_bad_ogb(ogb, write, name, text, cause):
     write(f"{name}.csv.gz", text)
     with pytest.raises(UserError, match=cause):
-        list(read(ogb).features())
+        list(read(ogb).features.stream())
 
 
 @pytest.mark.parametrize(
@@ -143,20 +144,20 @@ def test_bad_ogb(ogb, write, name, text, cause):
     ],
 )
 def test_real_graphs(data, name, nodes, edges, classes, width):
-    source = read(data / name, label="page_type" if name == "facebook" else None)
+    source = read(data / name, None, Columns(label="page_type" if name == "facebook" else None))
     assert len(source.ids) == nodes
     if name in ("ogbn_arxiv", "soc-sign-bitcoinotc.csv"):
-        assert len(source.src) == edges
+        assert len(source.edges.src) == edges
     else:
-        low, high = np.sort([source.src, source.dst], axis=0).astype(np.int64)
+        low, high = np.sort([source.edges.src, source.edges.dst], axis=0).astype(np.int64)
         assert np.count_nonzero(np.diff(np.sort((low * nodes + high)[low != high]))) + 1 == edges
     if classes:
         assert len(source.labels.drop_null().unique()) == classes
         assert source.labels.null_count == (15 if name == "citeseer" else 0)
         assert (source.split is None) == (name == "facebook")
-    assert sum(size for _, size in source.feature_columns) == width
+    assert sum(size for _, size in source.features.columns) == width
     if width:
-        assert sum(piece.size for piece in source.features()) == nodes * width
+        assert sum(piece.size for piece in source.features.stream()) == nodes * width
 
 
 @pytest.mark.parametrize(

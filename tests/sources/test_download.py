@@ -16,6 +16,7 @@ import pytest
 import distgnn
 from distgnn.errors import RunError, UserError
 from distgnn.launch.submit import prepare
+from distgnn.partitioner.options import Columns
 from distgnn.partitioner.sources import download, read
 
 NAME = Path("ogbn-products")
@@ -140,7 +141,7 @@ def test_a_cut_off_download_goes_on(site, ranges):
 def test_what_a_killed_job_left_is_replaced(site, write):
     write("cache/datasets/products.zip.partial", site.body)
     write("cache/datasets/products.partial/products/raw/edge.csv", "0,0\n")
-    assert len(read(NAME).src) == 3
+    assert len(read(NAME).edges.src) == 3
     assert cached(site) == {"products"}
 
 
@@ -194,7 +195,7 @@ def test_mistakes_are_found_before_the_download(site, monkeypatch):
     with pytest.raises(UserError, match="one of ogbn-arxiv, ogbn-products"):
         read(Path("ogbn-product"))
     with pytest.raises(UserError, match="--nodes"):
-        read(NAME, label="kind")
+        read(NAME, None, Columns(label="kind"))
     with pytest.raises(UserError, match="does not exist"):
         read(NAME, Path("nodes.csv"))
     monkeypatch.setenv(download.MIRROR, f"http://me:secret@127.0.0.1:{site.server_port}")

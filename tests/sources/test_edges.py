@@ -15,7 +15,7 @@ from distgnn.partitioner.sources import ids, read
 
 def pairs(source):
     names = source.ids.to_pylist()
-    return [(names[a], names[b]) for a, b in zip(source.src, source.dst, strict=True)]
+    return [(names[a], names[b]) for a, b in zip(source.edges.src, source.edges.dst, strict=True)]
 
 
 @pytest.mark.parametrize(
@@ -165,7 +165,7 @@ def test_whole_numbers_match_in_any_form(write, form, last):
     nodes = write("n.parquet", {"id": given_ids})
     for other in FORMS.values():
         source = read(write("e.parquet", {"src": other([1, last]), "dst": [3, 1]}), nodes)
-        assert (source.src.tolist(), source.dst.tolist()) == ([1, 2], [0, 1])
+        assert (source.edges.src.tolist(), source.edges.dst.tolist()) == ([1, 2], [0, 1])
         assert source.ids.to_pylist() == given_ids.to_pylist()
 
 
@@ -200,7 +200,7 @@ def test_memory_follows_the_total_length_of_text_ids(write):
     source = read(edges, nodes)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert source.dst.tolist() == list(range(100_000))
+    assert source.edges.dst.tolist() == list(range(100_000))
     assert source.ids.type == pa.large_string()
     assert peak + source.ids.nbytes < 20e6
 

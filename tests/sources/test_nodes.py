@@ -17,7 +17,7 @@ NAN = float("nan")
 
 
 def matrix(source):
-    pieces = list(source.features())
+    pieces = list(source.features.stream())
     assert all(piece.dtype == np.float32 and piece.flags.c_contiguous for piece in pieces)
     return np.concatenate(pieces)
 
@@ -55,7 +55,7 @@ def test_a_node_table_as_users_save_it(read_nodes, said, text):
     assert source.ids.to_pylist() == [5, 6, 7]
     assert source.labels.to_pylist() == ["a", "b", None]
     assert source.split.tolist() == [0, 1, -1]
-    assert source.feature_columns == (("x", 1), ("on", 1))
+    assert source.features.columns == (("x", 1), ("on", 1))
     assert matrix(source).tolist() == [[0.5, 1], [1.125, 0], [2, 1]]
     assert "Features: x, on" in said()
     assert "city" in said().split("left out")[1]
@@ -96,7 +96,7 @@ def test_the_choice_of_features(read_nodes):
     }
     assert matrix(read_nodes(table, label="Kind")).tolist() == [[1.5, 1], [2, 0]]
     assert matrix(read_nodes(table, features=[" b", "a"])).tolist() == [[1, 1.5], [0, 2]]
-    assert read_nodes(table, features=[]).feature_columns == ()
+    assert read_nodes(table, features=[]).features.columns == ()
     for options, cause in [
         ({"features": ["c"]}, "no column 'c', only 'id', 'a'"),
         ({"features": ["day"]}, "holds no numbers"),
@@ -109,12 +109,12 @@ def test_the_choice_of_features(read_nodes):
 
 
 def test_a_pandas_index_is_no_feature(read_nodes, write):
-    assert read_nodes("Unnamed: 0.1,index,id,x\n0,0,1,2\n").feature_columns == (("x", 1),)
+    assert read_nodes("Unnamed: 0.1,index,id,x\n0,0,1,2\n").features.columns == (("x", 1),)
     table = pa.table({"x": [2], "row": [0], "id": [1]})
     table = table.replace_schema_metadata({"pandas": '{"index_columns": ["row", "id"]}'})
     nodes = write("n.parquet", b"")
     pq.write_table(table, nodes)
-    assert read(write("e.csv", "1,1\n"), nodes).feature_columns == (("x", 1),)
+    assert read(write("e.csv", "1,1\n"), nodes).features.columns == (("x", 1),)
 
 
 def test_a_table_of_ids_alone_may_hold_spaces(read_nodes):
@@ -124,7 +124,7 @@ def test_a_table_of_ids_alone_may_hold_spaces(read_nodes):
 def test_lists_of_labels_are_left_out_unless_asked_for(read_nodes, said):
     table = {"id": [1, 2], "label": [[1], [1, 2]]}
     source = read_nodes(table)
-    assert (source.labels, source.feature_columns) == (None, ())
+    assert (source.labels, source.features.columns) == (None, ())
     assert "'label' holds lists" in said()
     with pytest.raises(UserError, match="only single class labels"):
         read_nodes(table, label="label")

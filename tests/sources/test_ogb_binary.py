@@ -41,10 +41,10 @@ def binary(write, tmp_path):
 def test_the_arrays_come_back(binary, small_pieces, changes):
     source = read(binary(**changes))
     assert source.ids.to_pylist() == [0, 1, 2, 3, 4]
-    assert [source.src.tolist(), source.dst.tolist()] == EDGES.tolist()
+    assert [source.edges.src.tolist(), source.edges.dst.tolist()] == EDGES.tolist()
     assert (source.labels.type, source.labels.to_pylist()) == ("int64", [1, 0, None, 171, None])
     assert source.split.tolist() == [1, 2, -1, 0, -1]
-    pieces = list(source.features())
+    pieces = list(source.features.stream())
     assert len(pieces) == 3 and pieces[0].dtype == np.float32
     np.testing.assert_array_equal(np.concatenate(pieces), FEATURES)
 
@@ -56,9 +56,9 @@ def test_it_makes_a_store(binary, tmp_path):
 
 def test_features_are_optional_and_nodes_may_come_from_a_table(binary, write):
     folder = binary(node_feat=None)
-    assert read(folder).feature_columns == ()
+    assert read(folder).features.columns == ()
     source = read(folder, write("nodes.parquet", {"id": [4, 3, 2, 1, 0]}))
-    assert source.src.tolist() == (4 - EDGES[0]).tolist()
+    assert source.edges.src.tolist() == (4 - EDGES[0]).tolist()
 
 
 def test_features_are_never_held_whole(binary, monkeypatch):
@@ -67,7 +67,7 @@ def test_features_are_never_held_whole(binary, monkeypatch):
     monkeypatch.setattr(features, "PIECE_BYTES", 1 << 18)
     tracemalloc.start()
     try:
-        assert sum(piece.size for piece in read(folder).features()) == whole.size
+        assert sum(piece.size for piece in read(folder).features.stream()) == whole.size
         assert tracemalloc.get_traced_memory()[1] < whole.nbytes / 4
     finally:
         tracemalloc.stop()
@@ -91,7 +91,7 @@ def test_features_are_never_held_whole(binary, monkeypatch):
 )
 def test_bad_arrays(binary, small_pieces, changes, cause):
     with pytest.raises(UserError, match=cause):
-        list(read(binary(**changes)).features())
+        list(read(binary(**changes)).features.stream())
 
 
 @pytest.mark.parametrize("cut", [True, False])
@@ -100,4 +100,4 @@ def test_a_damaged_archive(binary, cut):
     data = (path := folder / "raw" / "data.npz").read_bytes()
     path.write_bytes(data[:60_000] + (b"" if cut else bytes(8) + data[60_008:]))
     with pytest.raises(UserError, match=r"data\.npz is cut off or damaged"):
-        list(read(folder).features())
+        list(read(folder).features.stream())
