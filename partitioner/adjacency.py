@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from distgnn.ops import threads
+from distgnn.ops.cpu.entries import place_of
 from distgnn.ops.hashing import draw
-from distgnn.ops.jit import Ints, Longs, address, helper, kernel, prefetch
+from distgnn.ops.jit import Ints, Longs, Vector, address, helper, kernel, prefetch
 from distgnn.ops.ranges import ranges
 
 PIECE = 1 << 22
@@ -54,6 +55,14 @@ def from_edges(src: Ints, dst: Ints, nodes: int, symmetric: bool) -> Adjacency:
     return Adjacency(indptr.cumsum(), indices[:end])
 
 
+def summed(graph: Adjacency, src: Ints, dst: Ints, weights: Vector, symmetric: bool) -> Vector:
+    """For each edge of `from_edges`, the sum of the `weights` of those that it stands for."""
+    sums = np.zeros(len(graph.indices), np.float32)
+    arrays = graph.indptr, graph.indices, src, dst, weights, symmetric, sums
+    threads.over_ranges(_add_weights, graph.indptr, 40, *arrays)
+    return sums.clip(max=np.finfo(np.float32).max, out=sums)
+
+
 def contract(graph: Adjacency, group: Ints) -> Adjacency:
     """Merge the nodes of each group, and add up the edges between groups."""
     members = np.argsort(group, kind="stable").astype(np.int32)
@@ -86,6 +95,26 @@ def _count(owners: Ints, counts: Longs) -> None:
     for edge in range(len(owners)):
         prefetch(address(counts, owners[min(edge + AHEAD, len(owners) - 1)]))
         counts[owners[edge]] += 1
+
+
+@kernel
+def _add_weights(
+    start: int,
+    stop: int,
+    indptr: Longs,
+    indices: Ints,
+    src: Ints,
+    dst: Ints,
+    weights: Vector,
+    symmetric: bool,
+    sums: Vector,
+) -> None:
+    for edge in range(len(src)):
+        owner, source = dst[edge], src[edge]
+        for _ in range((owner != source) * (1 + symmetric)):
+            if start <= owner < stop:
+                sums[place_of(indices, indptr[owner], indptr[owner + 1], source)] += weights[edge]
+            owner, source = source, owner
 
 
 @kernel

@@ -1,67 +1,88 @@
 """From the user's tables to a store."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
 
 from distgnn import progress
 from distgnn.errors import UserError
 from distgnn.objects import Place
-from distgnn.ops import hashing, threads
-from distgnn.partitioner import adjacency, clustering, memory, publishing, shards, sources
+from distgnn.ops import threads
+from distgnn.ops.jit import Vector
+from distgnn.ops.ranges import sums
+from distgnn.partitioner import (
+    adjacency,
+    clustering,
+    fitting,
+    memory,
+    publishing,
+    shards,
+    sources,
+    structure,
+)
 from distgnn.partitioner.adjacency import Adjacency
 from distgnn.partitioner.options import PartitionOptions
-from distgnn.partitioner.sources.source import Edges, Source
-from distgnn.store.format import SPLITS, TABLES, Manifest, Shard
-from distgnn.store.scaling import Scaling
+from distgnn.partitioner.sources.source import Edges
+from distgnn.store.format import TABLES, Manifest, Shard
 
 SHARD_BYTES = 1 << 28
 MIN_SHARDS = 4
 CLUSTER_NODES = 160
 """As in Cluster-GCN's 15,000 clusters of ogbn-products."""
-HELD_OUT = 0.2
-"""The share of labelled nodes for validation, and again for testing, where no split is given."""
 
 
-def partition(graph: Any, out: Place, options: PartitionOptions, held: dict[str, Any]) -> None:
+def partition(given: Any, out: Place, options: PartitionOptions, held: dict[str, Any]) -> None:
     """`held` has the node table and the columns that are Python objects, by their options."""
     with publishing.staging(out, options.overwrite) as staged, threads.use(threads.available()):
-        source = sources.read(graph, held.pop("nodes", options.nodes), options, held)
-        nodes, width = len(source.ids), source.features.width
-        memory.check(nodes, len(source.edges.src), options.plain_metis)
-        given = (
-            sources.read_assignment(options.assignment, source.ids) if options.assignment else None
-        )
-        if given is not None:
-            options = replace(options, assignment=None, clusters=int(given.max()) + 1)
-        shard_count, clusters = _counts(
-            options, nodes, 4 * nodes * width + 8 * len(source.edges.src)
-        )
-        # This pass also checks the features, before the time for clustering is spent.
-        scaling = _fit_scaling(source, width)
-        split = _split(source, options.seed)
-        graph, symmetric = _graphs(source, options.directed)
+        source = sources.read(given, held.pop("nodes", options.nodes), options, held)
+        nodes, edges, bare = len(source.ids), len(source.edges.src), not source.features.width
+        memory.check(nodes, edges, options.plain_metis, source.edges.weights is not None, bare)
+        assigned = None
+        if options.assignment:
+            assigned = sources.read_assignment(options.assignment, source.ids)
+            options = replace(options, assignment=None, clusters=int(assigned.max()) + 1)
+        # Bad features are found before the time for the edges is spent.
+        fitted = {} if bare else fitting.fit_features(source.features, nodes)
+        width = source.features.width or structure.WIDTH
+        size = 8 * fitted["entries"] if fitted.get("entries") else 4 * nodes * width
+        shard_count, clusters = _counts(options, nodes, size + 8 * edges)
+        split = fitting.choose_split(source, options.seed)
+        graph, weights, symmetric = _graphs(source.edges, nodes, options.directed)
         source = replace(source, edges=Edges(*np.empty((2, 0), np.int32)))
         pa.default_memory_pool().release_unused()
 
         train = (split == 0) & (options.balance == "both")
-        if given is None:
+        if assigned is None:
             how = shard_count, clusters, options.seed, options.plain_metis
             cluster = clustering.cluster(symmetric, train, *how)
             shares = clustering.shard_clusters(clusters, shard_count)
         else:
-            cluster, shares = clustering.nest(symmetric, given, shard_count, options.seed)
+            cluster, shares = clustering.nest(symmetric, assigned, shard_count, options.seed)
         del symmetric
+        if bare:
+            progress.say(
+                f"The graph has no features, so each node gets {structure.WIDTH} structural ones: "
+                "its degree, and a sketch of its neighbourhood"
+            )
+            source = replace(source, features=structure.features(source.ids, *graph[:2]))
+            fitted = fitting.fit_features(source.features, nodes)
+        degrees: dict[str, Any] = {"degree": np.diff(graph.indptr).astype(np.int32)}
+        if weights is not None:
+            degrees["strength"] = sums(weights, graph.indptr)
+            factor = len(weights) / degrees["strength"].sum() if len(weights) else 1.0
+            fitted["scaling"] = replace(fitted["scaling"], edge=float(factor))
+
         placement = shards.place(cluster, shares)
-        edge_files, shard_cut, cluster_cut = shards.write_edges(staged, graph, placement)
-        node_files = shards.write_nodes(staged, source, split, np.diff(graph.indptr), placement)
+        edge_files, shard_cut, cluster_cut = shards.write_edges(staged, graph, weights, placement)
+        del graph, weights
+        node_files = shards.write_nodes(
+            staged, source, split, degrees, fitted["entries"], placement
+        )
+        named = {name: getattr(options, name) for name in ("id", "src", "dst", "weight")}
         manifest = Manifest(
             directed=options.directed,
             seed=options.seed,
@@ -71,13 +92,11 @@ def partition(graph: Any, out: Place, options: PartitionOptions, held: dict[str,
             },
             shards=list(map(Shard, shares.tolist(), node_files, edge_files)),
             cluster_sizes=np.bincount(cluster).tolist(),
-            cluster_train=np.bincount(cluster[split == 0], minlength=clusters).tolist(),
-            splits={name: int((split == number).sum()) for number, name in enumerate(SPLITS)},
-            classes=0 if source.labels is None else pc.count_distinct(source.labels).as_py(),
-            feature_columns=list(source.features.columns),
-            scaling=scaling,
             shard_cut=shard_cut,
             cluster_cut=cluster_cut,
+            names={name: column for name, column in named.items() if column},
+            **fitting.count_labels(source, split, cluster),
+            **fitted,
         )
         publishing.publish(staged, out, manifest)
 
@@ -98,55 +117,24 @@ def _counts(options: PartitionOptions, nodes: int, size: int) -> tuple[int, int]
     return shard_count, clusters
 
 
-def _fit_scaling(source: Source, width: int) -> Scaling:
-    def pieces() -> Iterator[NDArray[np.float32]]:
-        with progress.bar("Checking features", len(source.ids)) as advance:
-            for piece in source.features.stream():
-                yield piece
-                advance(len(piece))
-
-    return Scaling.fit(pieces() if width else (), width)
-
-
-def _split(source: Source, seed: int) -> NDArray[np.int8]:
-    """Each node's split. A node with no label is in none."""
-    split = np.full(len(source.ids), -1, np.int8)
-    if source.labels is None:
-        progress.say("There are no labels. To train, give --nodes with a `label` column")
-        return split
-    labelled = np.flatnonzero(source.labels.is_valid())
-    if (classes := pc.count_distinct(source.labels).as_py()) > max(20, len(labelled) / 2):
-        progress.say(
-            f"{len(labelled):,} nodes have {classes:,} distinct labels, and each will be a class. "
-            "If they are amounts or ids, name another column with --label"
-        )
-    if source.split is not None:
-        split[labelled] = source.split[labelled]
-        if dropped := np.count_nonzero(split != source.split):
-            progress.say(f"{dropped:,} nodes have a split but no label, and are left out of it")
-        return split
-    order = np.argsort(hashing.draw(hashing.key(seed, hashing.Purpose.SPLIT), labelled))
-    held = int(HELD_OUT * len(labelled))
-    counts = [len(labelled) - 2 * held, held, held]
-    split[labelled[order]] = np.repeat([0, 1, 2], counts)
-    sizes = ", ".join(f"{count:,} {name}" for count, name in zip(counts, SPLITS, strict=True))
-    progress.say(f"No split is given, so one is drawn with seed {seed}: {sizes}")
-    return split
-
-
-def _graphs(source: Source, directed: bool) -> tuple[Adjacency, Adjacency]:
-    """The graph to store, and its symmetric form."""
-    edges = source.edges.src, source.edges.dst, len(source.ids)
+def _graphs(edges: Edges, nodes: int, directed: bool) -> tuple[Adjacency, Vector | None, Adjacency]:
+    """The graph to store, its weights, and its symmetric form."""
+    given, (src, dst, weights) = len(edges.src), edges.weighty()
     with progress.bar("Sorting edges"):
-        symmetric = adjacency.from_edges(*edges, symmetric=True)
-        graph = adjacency.from_edges(*edges, symmetric=False) if directed else symmetric
-    loops = np.count_nonzero(source.edges.src == source.edges.dst)
+        symmetric = adjacency.from_edges(src, dst, nodes, symmetric=True)
+        graph = adjacency.from_edges(src, dst, nodes, symmetric=False) if directed else symmetric
+        if weights is not None:
+            weights = adjacency.summed(graph, src, dst, weights, not directed)
+    loops = int(np.count_nonzero(src == dst))
     kept = len(graph.indices) // (1 if directed else 2)
     progress.say(
-        f"Edges: {len(source.edges.src):,} given, less {loops:,} self-loops and "
-        f"{len(source.edges.src) - loops - kept:,} repeats, leave {kept:,}"
+        f"Edges: {given:,} given, less "
+        + f"{given - len(src):,} of weight 0, " * (given > len(src))
+        + f"{loops:,} self-loops and {len(src) - loops - kept:,} repeats, leave {kept:,}"
         + (", directed" if directed else ", each stored in both directions")
+        + ". The weights of repeats are added up"
+        * (weights is not None and len(src) > loops + kept)
     )
     if isolated := np.count_nonzero(np.diff(symmetric.indptr) == 0):
         progress.say(f"{isolated:,} nodes have no edge")
-    return graph, symmetric
+    return graph, weights, symmetric

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from distgnn.store.format import VERSION, Store
+from distgnn.store.format import Store
 
 
 def describe(store: Store) -> dict[str, Any]:
@@ -33,6 +33,7 @@ def describe(store: Store) -> dict[str, Any]:
         "nodes": manifest.nodes,
         "edges": manifest.edges,
         "directed": manifest.directed,
+        "weighted": manifest.weighted,
         "features": manifest.features,
         "classes": manifest.classes,
         "splits": manifest.splits,
@@ -44,7 +45,7 @@ def describe(store: Store) -> dict[str, Any]:
             name: max(load) * len(load) / sum(load) for name, load in loads.items() if sum(load)
         },
         "bytes": sum(file.size for file in manifest.files),
-        "version": VERSION,
+        "version": manifest.version,
         "fingerprint": store.fingerprint,
         "by_shard": by_shard,
     }

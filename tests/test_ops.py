@@ -15,6 +15,7 @@ from distgnn.ops import functional, hashing, reference, threads
 from distgnn.ops.block import Activation
 from distgnn.ops.cpu import buffers, dense, sampling
 from distgnn.ops.sparse import SparseRows
+from distgnn.ops.sparse import dense as made_dense
 
 seeds = st.integers(0, 10_000)
 widths = st.sampled_from([1, 3, 8, 31, 32, 47, 100, 300])
@@ -110,7 +111,7 @@ def test_linear_on_sparse_rows(seed, rows, width):
     chosen = torch.tensor(rng.permutation(50)[:rows])
     given = {functional: table.index_select(0, chosen), reference: x[chosen]}
     assert_equals_reference(lambda ops, w: ops.linear(given[ops], w, None, None), (1, 60, width))
-    assert given[functional].dense().equal(x[chosen].float())
+    assert made_dense(given[functional]).equal(x[chosen].float())
 
 
 @given(rows=st.integers(0, 30), width=st.sampled_from([1, 8, 47, 300]))

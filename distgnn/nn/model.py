@@ -11,7 +11,7 @@ from distgnn.nn.architecture import Architecture
 from distgnn.nn.layers import Convolution, GATLayer, GCNLayer, SAGELayer, glorot
 from distgnn.ops import functional as ops
 from distgnn.ops.block import Activation, Block
-from distgnn.ops.sparse import Input, SparseRows
+from distgnn.ops.sparse import Input, dense
 
 
 def _convolution(shape: Architecture, inputs: int, outputs: int, last: bool) -> Convolution:
@@ -39,10 +39,7 @@ class Hidden(nn.Module):
         if not self.shape.residual:
             return self._finish(block, partial(self.convolution, block, x))
         own = x.index_select(0, block.dst_rows)
-        if self.link is not None:
-            linked = ops.linear(own, self.link)
-        else:
-            linked = own.dense() if isinstance(own, SparseRows) else own
+        linked = dense(own) if self.link is None else ops.linear(own, self.link)
         return self._activate(block, self.convolution(block, x) + linked)
 
     @property

@@ -13,7 +13,10 @@ Layout = Literal["add", "concat", "split"]
 
 
 class Scales(NamedTuple):
-    """An edge weighs `dst[i] * src[j]`, and a destination's own row `own[i]`. No `src` means 1."""
+    """An edge counts `dst[i] * src[j]` times its weight, and a destination's own row `own[i]`.
+
+    No `src` means 1.
+    """
 
     dst: Tensor
     src: Tensor | None
@@ -37,7 +40,10 @@ class Block:
         dst_rows: [destinations] int32, the row of each destination; no row occurs twice.
         dst_ids: [destinations] int32, stored ids.
         dst_degree: [destinations] int32, incoming edges in the stored graph, sampled or not.
-        src_norm: [sources] float32, (stored degree + 1) ** -0.5 for each row of `x`.
+        src_norm: [sources] float32, (stored degree + 1) ** -0.5 for each row of `x`. In a weighted
+            graph that degree is the sum of the weights.
+        weights: [edges] float32, positive. None if every edge weighs 1.
+        src_ids: [sources] int32, stored ids. None if `x` is a table that is read in place.
         key: keys the dropout of this layer's output.
         dtype: of what the kernels make of these edges, float32 or bfloat16. Sums are float32.
         derived: what ops have computed from the edges, kept for blocks that are used again.
@@ -49,6 +55,8 @@ class Block:
     dst_ids: Tensor
     dst_degree: Tensor
     src_norm: Tensor
+    weights: Tensor | None = None
+    src_ids: Tensor | None = None
     key: int = 0
     dtype: torch.dtype = torch.float32
     derived: dict[str, Any] = field(default_factory=dict, repr=False)
@@ -77,6 +85,10 @@ class Block:
         """[destinations] float32, the edges that each has here, or 1 where it has none."""
         return self.indptr.diff().float().clamp_(min=1)
 
+    def edge_dst(self) -> Tensor:
+        """[edges] int64, the destination of each."""
+        return torch.repeat_interleave(self.indptr.diff(), output_size=self.num_edges)
+
     def stands_for(self) -> Tensor:
         """[destinations] float32, how many stored edges each edge here stands for."""
         return self.dst_degree / self.kept()
@@ -89,12 +101,20 @@ class Block:
         """
         if norm not in self.derived:
             if norm == "mean":
-                scales = Scales(1 / self.kept(), None, self.src_norm.new_ones(self.num_dst))
+                scales = Scales(1 / self._weight_kept(), None, self.src_norm.new_ones(self.num_dst))
             else:
                 own = 1 / (self.dst_degree + 1)
+                if self.weights is not None:
+                    own = self.src_norm.index_select(0, self.dst_rows).square()
                 scales = Scales(own.sqrt() * self.stands_for(), self.src_norm, own)
             self.derived[norm] = scales
         return self.derived[norm]
+
+    def _weight_kept(self) -> Tensor:
+        if self.weights is None:
+            return self.kept()
+        sums = torch.segment_reduce(self.weights, "sum", offsets=self.indptr, unsafe=True)
+        return sums.where(sums > 0, 1)
 
 
 class Activation(NamedTuple):

@@ -25,6 +25,7 @@ from distgnn import progress
 from distgnn.folders import cache_folder
 
 Flags = Annotated[NDArray[np.bool_], types.bool_[::1]]
+Bytes = Annotated[NDArray[np.uint8], types.uint8[::1]]
 Ints = Annotated[NDArray[np.int32], types.int32[::1]]
 Longs = Annotated[NDArray[np.int64], types.int64[::1]]
 Vector = Annotated[NDArray[np.float32], types.float32[::1]]

@@ -17,3 +17,10 @@ def spans(starts: NDArray[np.int64], chosen: NDArray[np.integer]) -> NDArray[np.
     """Every number in the `chosen` ones of the ranges between `starts`."""
     lengths = starts[chosen + 1] - starts[chosen]
     return np.arange(lengths.sum()) + (starts[chosen + 1] - lengths.cumsum()).repeat(lengths)
+
+
+def sums(values: NDArray[np.float32], starts: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Of the `values` in each of the ranges between `starts`."""
+    found, filled = np.zeros(len(starts) - 1), np.diff(starts) > 0
+    found[filled] = np.add.reduceat(values, starts[:-1][filled], dtype=np.float64)
+    return found

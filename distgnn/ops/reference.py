@@ -16,11 +16,6 @@ EPSILON = 1e-5
 """Added to the variance in LayerNorm."""
 
 
-def _owners(indptr: Tensor) -> Tensor:
-    """The row that each entry belongs to."""
-    return torch.repeat_interleave(indptr.diff())
-
-
 def aggregate(block: Block, x: Tensor, norm: Norm, layout: Layout) -> Tensor:
     """Weigh each destination's own row, and sum its neighbours' rows, as `block.scales(norm)` says.
 
@@ -32,8 +27,10 @@ def aggregate(block: Block, x: Tensor, norm: Norm, layout: Layout) -> Tensor:
     messages = others[block.indices]
     if scales.src is not None:
         messages = messages * scales.src[block.indices, None]
+    if block.weights is not None:
+        messages = messages * block.weights[:, None]
     own = own[block.dst_rows] * scales.own[:, None]
-    summed = torch.zeros_like(own).index_add(0, _owners(block.indptr), messages)
+    summed = torch.zeros_like(own).index_add(0, block.edge_dst(), messages)
     summed = summed * scales.dst[:, None]
     return torch.cat([own, summed], dim=1) if layout == "concat" else own + summed
 
@@ -43,12 +40,12 @@ def attend(block: Block, x: Tensor, a_src: Tensor, a_dst: Tensor) -> Tensor:
 
     `a_src` and `a_dst` are [heads, width]. `x` is [sources, width], read by every head, or
     [sources, heads * width], a slice for each. The result is [destinations, heads * width]. In the
-    softmax a sampled neighbour counts as often as the edges that it stands for.
+    softmax a sampled neighbour counts as often as the edges that it stands for, times its weight.
     """
     heads, width = a_src.shape
     x = x.unflatten(1, (x.shape[1] // width, width))
     count = block.num_dst
-    edge_dst = _owners(block.indptr)
+    edge_dst = block.edge_dst()
     dst = torch.cat([torch.arange(count, device=x.device), edge_dst])
     rows = x[torch.cat([block.dst_rows, block.indices])]
     scores = functional.leaky_relu(
@@ -57,7 +54,8 @@ def attend(block: Block, x: Tensor, a_src: Tensor, a_dst: Tensor) -> Tensor:
     top = scores.detach()[:count].scatter_reduce(
         0, dst[:, None].expand(-1, heads), scores.detach(), "amax"
     )
-    times = torch.cat([x.new_ones(count), block.stands_for()[edge_dst]])
+    times = block.stands_for()[edge_dst] * (1 if block.weights is None else block.weights)
+    times = torch.cat([x.new_ones(count), times])
     weights = (scores - top[dst]).exp() * times[:, None]
     weights = weights / x.new_zeros(count, heads).index_add(0, dst, weights)[dst]
     return x.new_zeros(count, heads, width).index_add(0, dst, weights[..., None] * rows).flatten(1)

@@ -40,10 +40,13 @@ class SparseRows:
             self, indptr=torch.from_numpy(indptr), columns=columns, values=values, derived={}
         )
 
-    def dense(self) -> Tensor:
-        out = torch.zeros(len(self), self.width)
-        out[torch.repeat_interleave(self.indptr.diff()), self.columns] = self.values
-        return out
-
 
 Input = Tensor | SparseRows
+
+
+def dense(x: Input) -> Tensor:
+    if isinstance(x, Tensor):
+        return x
+    out = torch.zeros(len(x), x.width)
+    out[torch.repeat_interleave(x.indptr.diff()), x.columns] = x.values
+    return out

@@ -14,7 +14,7 @@ from distgnn.ops.hashing import Purpose, key
 from distgnn.ops.sparse import Input
 from distgnn.ops.streams import upload
 from distgnn.sampling.bounds import Bounds
-from distgnn.store.graph import Graph
+from distgnn.store.graph import Graph, Neighbours
 
 
 class Batch(NamedTuple):
@@ -24,10 +24,11 @@ class Batch(NamedTuple):
     x: Input
 
 
-def block_of(graph: Graph, nodes: Tensor, edges: tuple[Tensor, Tensor]) -> Block:
+def block_of(graph: Graph, nodes: Tensor, edges: Neighbours) -> Block:
     """The block of `nodes` and their `neighbours`. It reads a table with a row for every node."""
     rows = nodes.clamp(min=0)
-    return Block(*edges, rows, nodes, graph.degree.index_select(0, rows), graph.norm)
+    degree = graph.degree.index_select(0, rows)
+    return Block(edges.indptr, edges.indices, rows, nodes, degree, graph.norm, edges.weights)
 
 
 def compact(block: Block, numbering: Numbering) -> tuple[Block, Tensor]:
@@ -35,7 +36,7 @@ def compact(block: Block, numbering: Numbering) -> tuple[Block, Tensor]:
     rows = numbering.relabel(block.dst_ids, block.indices)
     own = torch.arange(block.num_dst, dtype=torch.int32, device=rows.device)
     norm = block.src_norm.index_select(0, rows.clamp(min=0))
-    return replace(block, dst_rows=own, src_norm=norm), rows
+    return replace(block, dst_rows=own, src_norm=norm, src_ids=rows), rows
 
 
 class Sampler:
@@ -44,6 +45,7 @@ class Sampler:
         fanouts: the neighbours to take of each node, from the seeds outward. None takes them all.
         shared: whether a source's random number is shared among its destinations (LABOR).
         most: the sizes that a GPU pads its batches to.
+        copies: whether `x` always has just the rows that the first block reads.
     """
 
     def __init__(
@@ -54,7 +56,9 @@ class Sampler:
         seed: int = 0,
         dtype: torch.dtype = torch.float32,
         most: Bounds | None = None,
+        copies: bool = False,
     ) -> None:
+        self._copies = copies or graph.sparse is not None
         self._graph, self._fanouts, self._shared, self._seed = graph, fanouts, shared, seed
         self._dtype, self._edge_room = dtype, [most.edges] if most else []
         self._numbering = graph.numbering(most.nodes) if most else graph.numbering()
@@ -79,7 +83,7 @@ class Sampler:
 
     def _expand(self, nodes: Tensor, step: int, inside: Tensor | None) -> Batch:
         graph, features = self._graph, self._graph.features
-        in_place = not (features.fetches or graph.samples_apart or graph.sparse is not None)
+        in_place = not (features.fetches or graph.samples_apart or self._copies)
         nodes, blocks = upload(nodes, graph.indptr.device), list[Block]()
         for hop, fanout in enumerate(self._fanouts, 1):
             draws = key(self._seed, Purpose.NEIGHBOURS, step, hop), self._shared
@@ -89,6 +93,4 @@ class Sampler:
             if not in_place or hop < len(self._fanouts):
                 block, nodes = compact(block, self._numbering)
             blocks.insert(0, block.to(graph.device))
-        if graph.sparse is not None:
-            return Batch(blocks, graph.sparse.index_select(0, nodes))
-        return Batch(blocks, features.own if in_place else features.gather(nodes))
+        return Batch(blocks, features.own if in_place else graph.rows(nodes))

@@ -75,7 +75,7 @@ def edge_shares(graph: Graph, steps: list[Step]) -> dict[str, float]:
     for step, inside in with_masks(graph, steps):
         assert step.clusters is not None
         nodes = graph.peers.mine(torch.from_numpy(spans(starts, step.clusters)).int())
-        indptr, sources = graph.held_neighbours(nodes, inside=inside)
+        indptr, sources, _ = graph.held_neighbours(nodes, inside=inside)
         own = cluster[nodes.numpy()].repeat(np.diff(indptr.numpy()))
         total += int(graph.degree[nodes].sum())
         kept += len(sources)

@@ -49,4 +49,7 @@ def needed(manifest: Manifest, nodes: range, edges: int | None = None) -> int:
     if edges is None:
         ends = np.cumsum([0, *(shard.edges.rows for shard in manifest.shards)])
         edges = int(np.ptp(np.interp([nodes.start, nodes.stop], manifest.shard_starts, ends)))
-    return NODE_BYTES * manifest.nodes + 4 * edges + 4 * manifest.features * len(nodes)
+    features = 4 * manifest.inputs * len(nodes)
+    if manifest.entries is not None:
+        features = 8 * (manifest.entries + manifest.nodes)
+    return NODE_BYTES * manifest.nodes + (8 if manifest.weighted else 4) * edges + features

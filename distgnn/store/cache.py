@@ -16,16 +16,19 @@ import pyarrow.parquet as pq
 
 from distgnn import progress
 from distgnn.errors import UserError
-from distgnn.folders import cache_folder, sync
+from distgnn.folders import cache_folder, replacing, sync
 from distgnn.objects import locate
+from distgnn.ops.jit import Longs
 from distgnn.store.format import SPLITS, Shard, Store, open_store
 from distgnn.store.maps import WRITE_SIZE, Map, extend
+from distgnn.store.scaling import SPARSE, Rows
 
-LAYOUT = 3
+LAYOUT = 4
 """Part of an entry's name. Raise it when what is decoded changes."""
 ARRAYS = {
     "indptr": np.int64,
     "indices": np.int32,
+    "weights": np.float32,
     "degree": np.int32,
     "norm": np.float32,
     "features": np.float32,
@@ -35,9 +38,8 @@ ARRAYS = {
     "sparse_columns": np.int32,
     "sparse_values": np.float32,
 }
-"""The last three are the features again, as `SparseRows`, or are empty if that would not pay."""
-SPARSE = 0.1
-"""The largest share of nonzero features at which it does."""
+"""The last three are the features as `SparseRows`, or are empty if that would not pay. If the
+store is sparse itself, `features` is empty."""
 UNUSED = 30 * 24 * 3600
 """Seconds after which an entry that no job has opened is dropped."""
 _ORIGIN, _IDS, _CLASSES = "origin", "ids.arrow", "classes.arrow"
@@ -51,9 +53,13 @@ class Decoded(NamedTuple):
     classes: pa.Array
 
 
+def _entry(store: Store, nodes: range) -> Path:
+    name = f"{store.fingerprint[:32]}{store.view}-{nodes.start}-{nodes.stop}-{LAYOUT}"
+    return cache_folder() / "stores" / name
+
+
 def decoded(store: Store, nodes: range) -> Decoded:
-    name = f"{store.fingerprint[:32]}-{nodes.start}-{nodes.stop}-{LAYOUT}"
-    entry = cache_folder() / "stores" / name
+    entry = _entry(store, nodes)
     entry.parent.mkdir(exist_ok=True)
     with filelock.FileLock(entry.with_suffix(".lock")):
         if not entry.exists():
@@ -66,6 +72,16 @@ def decoded(store: Store, nodes: range) -> Decoded:
             with (entry / name).open("rb") as file:
                 arrays[name] = Map(file, dtype)
         return Decoded(arrays, _column(entry / _IDS), _column(entry / _CLASSES).combine_chunks())
+
+
+def derived(store: Store, name: str, make: Callable[[], Longs]) -> Longs:
+    """An array that few jobs need, kept beside a store that is decoded whole."""
+    entry = _entry(store, range(store.manifest.nodes))
+    with filelock.FileLock(entry.with_suffix(".lock")):
+        if not (entry / name).exists():
+            with replacing(entry / name) as path:
+                make().tofile(path)
+        return np.memmap(entry / name, np.int64, "r")
 
 
 def distinct(labels: list[pa.Array]) -> pa.Array:
@@ -141,39 +157,42 @@ def _overlap(store: Store, nodes: range) -> Iterator[tuple[Shard, range]]:
 def _decode(store: Store, nodes: range, folder: Path) -> None:
     manifest, ids, labels, edges = store.manifest, list[pa.Array](), list[pa.Array](), 0
     wanted = [name for name in manifest.columns["nodes"] if name not in ("node", "cluster")]
+    factor = manifest.scaling.edge if manifest.weighted else None
     with ExitStack() as stack:
         advance = stack.enter_context(progress.bar("Decoding the store", 2 * len(nodes)))
         write = _writer(folder, stack)
         write("indptr", [0])
         write("sparse_indptr", [0])
-        entries = 0 if manifest.scaling.bag else -1
+        entries = 0 if manifest.scaling.bag or manifest.entries is not None else -1
         for shard, rows in _overlap(store, nodes):
             with store.verified(shard.nodes) as path:
                 for table in _pieces(path, wanted, rows):
                     degree = table["degree"].to_numpy()
                     write("degree", degree)
-                    write("norm", (degree + 1.0) ** -0.5)
+                    strength = table["strength"].to_numpy() * factor if factor else degree
+                    write("norm", (strength + 1.0) ** -0.5)
                     write("indptr", edges + degree.cumsum())
                     edges += int(degree.sum())
                     write("split", pc.index_in(table["split"], pa.array(SPLITS)).fill_null(-1))
                     ids += table["id"].chunks
                     labels += table["label"].chunks if manifest.classes else []
                     if manifest.features:
-                        values = pc.list_flatten(table["features"]).to_numpy()
-                        scaled = manifest.scaling.apply(values.reshape(len(table), -1))
-                        write("features", scaled)
+                        scaled = manifest.scaling.apply(feature_rows(table, manifest.features))
+                        write("features", scaled if manifest.entries is None else [])
                         entries = _write_sparse(write, scaled, entries) if entries >= 0 else -1
                     advance(len(table))
                 degree = pq.read_table(path, columns=["degree"])["degree"].to_numpy()
             with store.verified(shard.edges) as path:
                 incoming = range(degree[: rows.start].sum(), degree[: rows.stop].sum())
-                for table in _pieces(path, ["src"], incoming):
+                for table in _pieces(path, ["src", "weight"] if factor else ["src"], incoming):
                     write("indices", table["src"])
+                    if factor:
+                        write("weights", scaled_weights(table["weight"].to_numpy(), factor))
             advance(len(rows))
         classes = distinct(labels)
         if labels:
             write("labels", pc.index_in(pa.chunked_array(labels), classes).fill_null(-1))
-    if not 0 <= entries <= SPARSE * len(nodes) * manifest.features:
+    if manifest.entries is None and not 0 <= entries <= SPARSE * len(nodes) * manifest.inputs:
         for name in ARRAYS:
             if name.startswith("sparse"):
                 (folder / name).write_bytes(b"")
@@ -183,8 +202,30 @@ def _decode(store: Store, nodes: range, folder: Path) -> None:
     pa.default_memory_pool().release_unused()
 
 
-def _write_sparse(write: Callable[[str, Any], None], rows: np.ndarray, entries: int) -> int:
+def feature_rows(table: pa.Table, width: int) -> Rows:
+    """The features in some rows of a store's node table."""
+    if "features" in table.column_names:
+        return pc.list_flatten(table["features"]).to_numpy().reshape(len(table), width)
+    from scipy.sparse import csr_array
+
+    lists = table["feature_values"], table["feature_indices"]
+    values, columns = (pc.list_flatten(column).to_numpy().copy() for column in lists)
+    starts = np.concatenate([[0], pc.list_value_length(lists[0]).to_numpy().cumsum()])
+    return csr_array((values, columns, starts), shape=(len(table), width))
+
+
+def scaled_weights(weights: np.ndarray, factor: float) -> np.ndarray:
+    """None is so small that one over it overflows."""
+    return np.maximum(weights.astype(np.float64) * factor, 1e-30).astype(np.float32)
+
+
+def _write_sparse(write: Callable[[str, Any], None], rows: Rows, entries: int) -> int:
     """Returns the entries so far, or -1 if these `rows` show that the table is not sparse."""
+    if not isinstance(rows, np.ndarray):
+        write("sparse_indptr", entries + rows.indptr[1:].astype(np.int64))
+        write("sparse_columns", rows.indices)
+        write("sparse_values", rows.data)
+        return entries + rows.nnz
     filled = np.flatnonzero(rows.ravel() != 0)
     if len(filled) > 2 * SPARSE * rows.size:
         return -1

@@ -16,10 +16,10 @@ import pydantic
 from distgnn.errors import UserError
 from distgnn.folders import on_disk
 from distgnn.objects import Place
-from distgnn.store.scaling import Scaling
+from distgnn.store.inputs import Inputs
 
 FORMAT = "distgnn-store"
-VERSION = 1
+VERSION = 2
 MANIFEST = "manifest.json"
 TABLES = ("nodes", "edges")
 SHARD_FILE = re.compile(r"\d{5}-[0-9a-f]{12}\.parquet")
@@ -50,15 +50,15 @@ class Shard:
 
 
 @dataclass(frozen=True)
-class Manifest:
+class Manifest(Inputs):
     """
     Attributes:
         columns: the columns of each table.
         cluster_sizes: the nodes of each cluster. Clusters take consecutive stored ids.
         cluster_train: the training nodes of each cluster.
         splits: the nodes of each split. A node with no label is in none.
-        feature_columns: the name and width of each input column, in the order stored.
         shard_cut, cluster_cut: the share of edges whose ends lie in different shards, or clusters.
+        entries: the nonzero features, if only those are stored.
     """
 
     directed: bool
@@ -69,10 +69,10 @@ class Manifest:
     cluster_train: list[int]
     splits: dict[str, int]
     classes: int
-    feature_columns: list[tuple[str, int]]
-    scaling: Scaling
     shard_cut: float
     cluster_cut: float
+    entries: int | None = None
+    version: int = VERSION
 
     @property
     def nodes(self) -> int:
@@ -83,8 +83,8 @@ class Manifest:
         return sum(shard.edges.rows for shard in self.shards)
 
     @property
-    def features(self) -> int:
-        return sum(width for _, width in self.feature_columns)
+    def weighted(self) -> bool:
+        return "weight" in self.columns["edges"] and self.scaling.edge is not None
 
     @property
     def shard_starts(self) -> list[int]:
@@ -96,17 +96,27 @@ class Manifest:
         return [file for shard in self.shards for file in (shard.nodes, shard.edges)]
 
     def to_json(self) -> str:
-        content = {"format": FORMAT, "version": VERSION, **dataclasses.asdict(self)}
+        content = {"format": FORMAT, **as_json(self)}
         return json.dumps({**content, "fingerprint": _checksum(content)}) + "\n"
 
 
 @dataclass(frozen=True)
 class Store:
-    """A store on disk. Its `fingerprint` covers the manifest and, through it, every file."""
+    """A store on disk. Its `fingerprint` covers the manifest and, through it, every file.
+
+    `view` tells apart readings of it with another store's scaling.
+    """
 
     folder: Place
     manifest: Manifest
     fingerprint: str
+    view: str = ""
+
+    def read_as(self, inputs: Inputs) -> "Store":
+        """This store, for a model that was trained on another."""
+        scaling = inputs.scaling_for(self.manifest)
+        manifest = dataclasses.replace(self.manifest, scaling=scaling)
+        return dataclasses.replace(self, manifest=manifest, view=_checksum(as_json(scaling))[:16])
 
     @contextmanager
     def verified(self, file: File) -> Iterator[Path]:
@@ -115,6 +125,11 @@ class Store:
             if file_checksum(path) != file.sha256:
                 raise _damaged(self.folder, f"{file.path} does not match its checksum")
             yield path
+
+
+def as_json(value: Any) -> dict[str, Any]:
+    """A dataclass's fields. `dataclasses.asdict` takes seconds over the lists of wide features."""
+    return pydantic.TypeAdapter(type(value)).dump_python(value)
 
 
 def file_checksum(path: Path) -> str:

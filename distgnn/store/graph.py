@@ -1,7 +1,7 @@
 """A store as training sees it."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -9,13 +9,22 @@ import torch
 from torch import Tensor
 
 from distgnn.ops import backends
+from distgnn.ops.cpu.entries import places
 from distgnn.ops.cpu.sampling import Numbering, neighbours
-from distgnn.ops.sparse import SparseRows
+from distgnn.ops.sparse import Input, SparseRows
 from distgnn.store import cache
 from distgnn.store.format import SPLITS, Store
 from distgnn.store.maps import Map
 from distgnn.store.peers import Peers
 from distgnn.store.table import DeviceTable, Table
+
+
+class Neighbours(NamedTuple):
+    """As in a `Block`, but the sources are stored ids."""
+
+    indptr: Tensor
+    indices: Tensor
+    weights: Tensor | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,21 +39,23 @@ class Graph:
         indptr: [nodes + 1] int64. Node `i`'s incoming edges are `indptr[i]:indptr[i + 1]`, if this
             host holds them, as it does for the nodes that it owns. Otherwise that range is empty.
         indices: int32, each held edge's source. There are no self-loops or repeats.
+        weights: float32, each held edge's, with a mean of 1. None if the graph has none.
         degree: [nodes] int32, incoming edges.
-        norm: [nodes] float32, (degree + 1) ** -0.5.
-        features: scaled.
+        norm: [nodes] float32, (degree + 1) ** -0.5, where a weighted edge counts by its weight.
+        features: scaled. It has no rows if the store is sparse.
         labels: [nodes] int32, a position in `classes`, or -1. Empty if there are no labels.
         split: [nodes] int8, a position in `SPLITS`, or -1.
         cluster_starts: [clusters + 1] int64. Cluster `c` is the ids from `[c]` up to `[c + 1]`.
         classes: the user's labels, sorted.
         ids: the user's ids of the nodes that this host owns.
         complete: whether every host holds every edge.
-        sparse: the features again, if they are mostly zeros and this host holds them all.
+        sparse: the features, if they are mostly zeros and this host holds them all.
         origin, spare: of such a copy, the host's graph and the bytes left of the GPU's budget.
     """
 
     indptr: Tensor
     indices: Tensor
+    weights: Tensor | None
     degree: Tensor
     norm: Tensor
     features: Table | DeviceTable
@@ -67,12 +78,12 @@ class Graph:
         peers = peers or Peers("", manifest.shard_starts)
         arrays, ids, classes = cache.decoded(store, range(manifest.nodes))
         ids = ids[peers.owned.start : peers.owned.stop]
-        features = Table(manifest.features, [arrays.pop("features")])
+        features = Table(manifest.inputs, [arrays.pop("features")])
         indptr, *entries = (
             arrays.pop(f"sparse_{n}").values for n in ("indptr", "columns", "values")
         )
         sparse = (
-            SparseRows(indptr, entries[0], entries[1], manifest.features) if len(indptr) else None
+            SparseRows(indptr, entries[0], entries[1], manifest.inputs) if len(indptr) else None
         )
         return cls.of(
             store, arrays, features=features, sparse=sparse, classes=classes, ids=ids, peers=peers
@@ -81,6 +92,7 @@ class Graph:
     @classmethod
     def of(cls, store: Store, arrays: dict[str, Map], complete: bool = True, **rest: Any) -> Self:
         rest.update({name: array.values for name, array in arrays.items()})
+        rest["weights"] = rest["weights"] if store.manifest.weighted else None
         return cls(
             **rest,
             cluster_starts=torch.tensor([0, *store.manifest.cluster_sizes]).cumsum(0),
@@ -112,6 +124,10 @@ class Graph:
         return self.host.features
 
     @property
+    def only_sparse(self) -> bool:
+        return self.sparse is not None and not len(self.table.own)
+
+    @property
     def samples_apart(self) -> bool:
         """Whether the edges have stayed on the host, while the model is on a GPU."""
         return self.origin is not None and self.indices is self.origin.indices
@@ -131,31 +147,52 @@ class Graph:
         """int32, ascending."""
         return (self.split == SPLITS.index(split)).nonzero()[:, 0].int()
 
-    def held_neighbours(self, nodes: Tensor, *args: Any, **how: Any) -> tuple[Tensor, Tensor]:
+    def rows(self, nodes: Tensor) -> Input:
+        """A copy of the features of `nodes`."""
+        if self.sparse is not None:
+            return self.sparse.index_select(0, nodes)
+        return self.features.gather(nodes)
+
+    def held_neighbours(self, nodes: Tensor, *args: Any, **how: Any) -> Neighbours:
         """`reference.neighbours`, on the edges that this host holds."""
         kernels = backends.of(self.indptr.device)
         assert kernels is not None
-        return kernels.sampling.neighbours(self.indptr, self.indices, nodes, *args, **how)
+        edges = self.indptr, self.indices, nodes
+        offsets, sources = kernels.sampling.neighbours(*edges, *args, **how)
+        if self.weights is None:
+            return Neighbours(offsets, sources)
+        weights = self.weights.numpy().take(places(*edges, offsets.numpy(), sources))
+        return Neighbours(offsets, sources, torch.from_numpy(weights))
 
-    def neighbours(self, nodes: Tensor, *how: Any) -> tuple[Tensor, Tensor]:
+    def neighbours(self, nodes: Tensor, *how: Any) -> Neighbours:
         """`reference.neighbours`. All workers pass the same `how`, so owners draw for others."""
-        offsets, sources = self.held_neighbours(nodes, *how)
+        held = self.held_neighbours(nodes, *how)
         if self.complete:
-            return offsets, sources
+            return held
+        offsets = held.indptr
         ids, indptr, peers = nodes.numpy(), self.indptr.numpy(), self.peers
         missing = np.flatnonzero(indptr[ids + 1] - indptr[ids] < self.degree.numpy()[ids])
         peers.meter.add("remote_lists", len(missing))
         with peers.meter.timed("fetching"):
             (turn,) = peers.ask(ids[missing])
-            ends, drawn = self.held_neighbours(torch.from_numpy(turn.asked), *how)
-            counts = peers.answer(ends.diff().int(), turn.received, turn.sent)
+            drawn = self.held_neighbours(torch.from_numpy(turn.asked), *how)
+            counts = peers.answer(drawn.indptr.diff().int(), turn.received, turn.sent)
             starts = torch.cat([offsets[-1:], offsets[-1] + counts.cumsum(0)])
-            answers = peers.answer(drawn, _sums(ends, turn.received), _sums(starts, turn.sent))
+            sizes = _sums(drawn.indptr, turn.received), _sums(starts, turn.sent)
+            columns = [
+                torch.cat([ours, peers.answer(theirs, *sizes)])
+                for ours, theirs in zip(held[1:], drawn[1:], strict=True)
+                if ours is not None and theirs is not None
+            ]
         # The answers are further lists after the local ones. Each node takes its own from the lot.
         lists = np.arange(len(nodes), dtype=np.int32)
         lists[missing[turn.places]] = len(nodes) + np.arange(len(missing))
-        both = torch.cat([offsets[:-1], starts]), torch.cat([sources, answers])
-        return neighbours(*both, torch.from_numpy(lists))
+        both = torch.cat([offsets[:-1], starts])
+        (offsets, sources), *weights = (
+            neighbours(both, column.view(torch.int32), torch.from_numpy(lists))
+            for column in columns
+        )
+        return Neighbours(offsets, sources, weights[0][1].view(torch.float32) if weights else None)
 
 
 def _sums(offsets: Tensor, counts: np.ndarray) -> np.ndarray:

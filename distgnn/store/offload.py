@@ -25,8 +25,10 @@ def offload(
     """All workers call this together, as they do `place`."""
     allowed = memory or int(budget.DEFAULT_SHARE * torch.cuda.mem_get_info(device)[0])
     spare, table = allowed - budget.NODE_BYTES * graph.num_nodes, graph.table
-    # Edges that other hosts must draw from are sampled on the host, as they are without Triton.
+    # Edges that other hosts must draw from are sampled on the host, as they are without Triton,
+    # and so are weighted ones.
     samples = graph.complete and graph.indices.nbytes <= spare and backends.of(device) is not None
+    samples &= graph.weights is None
     names = ("labels", "indptr", "indices", "degree", "norm") if samples else ("labels",)
     moved: dict[str, Any] = {name: getattr(graph, name).to(device, copy=True) for name in names}
     spare -= graph.indices.nbytes * samples

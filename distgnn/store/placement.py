@@ -53,17 +53,23 @@ def place(
     allowed = group.from_all(memory or budget.default())[peers.ranks.start]
     whole = budget.needed(manifest, range(manifest.nodes))
     least = max(group.from_all(budget.needed(manifest, peers.owned)))
+    if memory and memory < whole and manifest.entries is not None:
+        raise UserError(
+            f"--memory {decimal(memory)} is less than the {decimal(whole)} needed for a graph with "
+            "sparse features, which every host holds whole. Raise it."
+        )
     if memory and memory < least:
         share = "the graph" if peers.alone else f"one of {len(peers.hosts)} hosts' own nodes"
         raise UserError(
             f"--memory {decimal(memory)} is less than the {decimal(least)} needed for {share}. "
             "Raise it, or spread the workers over more hosts."
         )
-    if peers.alone or all(group.from_all(whole <= allowed)):
+    if peers.alone or manifest.entries is not None or all(group.from_all(whole <= allowed)):
         graph = Graph.open(store, peers)
     else:
         graph = _partial(store, peers, allowed, chances)
-    rows = sum(len(part.values) for part in graph.table.parts) // manifest.features
+    rows = sum(len(part.values) for part in graph.table.parts) // manifest.inputs
+    rows = manifest.nodes if graph.only_sparse else rows
     held = {
         "host": socket.gethostname(),
         "workers": len(peers.ranks),
@@ -95,7 +101,7 @@ def _described(store: Store, **plan: Any) -> str:
 def _partial(
     store: Store, peers: Peers, allowed: int, chances: Callable[[Graph], Chances]
 ) -> Graph:
-    manifest, width = store.manifest, store.manifest.features
+    manifest, width = store.manifest, store.manifest.inputs
     own, ids, own_classes = cache.decoded(store, peers.owned)
     owned = torch.arange(peers.owned.start, peers.owned.stop, dtype=torch.int32)
     classes = cache.distinct(group.from_all(own_classes))
@@ -108,7 +114,7 @@ def _partial(
     }
     degree = arrays["degree"].values
 
-    def graph_of(lists: Tensor, indices: Map, rows: Tensor, *borrowed: Map) -> Graph:
+    def graph_of(lists: Tensor, edges: dict[str, Map], rows: Tensor, *borrowed: Map) -> Graph:
         """Holding the edges of `lists`, and these feature `rows` beside its own."""
         counts = torch.zeros(manifest.nodes + 1, dtype=torch.int64)
         counts[1:][lists] = degree[lists].long()
@@ -116,8 +122,8 @@ def _partial(
         row_of = shared(peers, [rows_of(manifest.nodes, owned, rows)], np.int32).values
         return Graph.of(
             store,
-            {**arrays, "indptr": indptr, "indices": indices},
-            complete=all(group.from_all(len(indices.values) == manifest.edges)),
+            {**arrays, "indptr": indptr, **edges},
+            complete=all(group.from_all(len(edges["indices"].values) == manifest.edges)),
             features=Table(width, [own["features"], *borrowed], row_of, peers),
             classes=classes,
             ids=ids,
@@ -125,7 +131,8 @@ def _partial(
         )
 
     none = owned[:0]
-    graph = graph_of(owned, own["indices"], none)
+    edges = {name: own[name] for name in ("indices", "weights")}
+    graph = graph_of(owned, edges, none)
     likely = chances(graph)
     lists = rows = none
     if peers.leads:
@@ -133,11 +140,12 @@ def _partial(
         lists, rows = _choose(graph, likely, spare)
         lists = torch.cat([lists, owned]).sort().values
     del likely
-    indices = shared(peers, _borrow_edges(graph, lists), np.int32)
+    for name in ("indices", "weights")[: 1 + manifest.weighted]:
+        edges[name] = shared(peers, _borrow_edges(graph, lists, name), cache.ARRAYS[name])
     graph.let_go()
     borrowed = shared(peers, _borrow_rows(graph, rows), np.float32)
     buffers.release()
-    return graph_of(lists, indices, rows, borrowed)
+    return graph_of(lists, edges, rows, borrowed)
 
 
 def _choose(graph: Graph, likely: Chances, spare: int) -> tuple[Tensor, Tensor]:
@@ -146,7 +154,7 @@ def _choose(graph: Graph, likely: Chances, spare: int) -> tuple[Tensor, Tensor]:
     others = np.r_[: owned.start, owned.stop : graph.num_nodes].astype(np.int32)
     lists = others[:0]
     if likely.edges is not None:
-        size = 4 * graph.degree.numpy()[others].astype(np.int64)
+        size = (4 if graph.weights is None else 8) * graph.degree.numpy()[others].astype(np.int64)
         if size.sum() > spare:
             order = np.argsort(-likely.edges.numpy()[others] / np.maximum(size, 1))
             fitting = order[: np.searchsorted(size[order].cumsum(), spare, "right")]
@@ -157,10 +165,10 @@ def _choose(graph: Graph, likely: Chances, spare: int) -> tuple[Tensor, Tensor]:
     return torch.from_numpy(lists), torch.from_numpy(rows)
 
 
-def _borrow_edges(graph: Graph, nodes: Tensor) -> Iterator[Tensor]:
+def _borrow_edges(graph: Graph, nodes: Tensor, column: str) -> Iterator[Tensor]:
     pieces = [nodes[start:stop] for start, stop in ranges(graph.degree[nodes].numpy(), PIECE)]
     for piece in progress.track("Borrowing edges", group.padded(pieces, nodes[:0])):
-        yield graph.neighbours(piece)[1]
+        yield getattr(graph.neighbours(piece), column)
 
 
 def _borrow_rows(graph: Graph, nodes: Tensor) -> Iterator[Tensor]:

@@ -21,7 +21,7 @@ from distgnn.ops.block import Block
 from distgnn.ops.cpu import buffers
 from distgnn.ops.cpu.gathering import copy_rows
 from distgnn.ops.ranges import ranges
-from distgnn.ops.sparse import Input
+from distgnn.ops.sparse import Input, dense
 from distgnn.ops.streams import upload
 from distgnn.sampling.prefetch import ahead
 from distgnn.sampling.sampler import block_of, compact
@@ -39,7 +39,7 @@ IN_PLACE = 1 << 29
 ON_DEVICE = 8
 """So many times larger are the pieces that a GPU reads in place, since no row is copied."""
 
-Arguments = tuple[Tensor, Block, Tensor]
+Arguments = tuple[Tensor, Block, Input]
 """A piece's nodes, on the host, and what a layer takes."""
 
 
@@ -112,7 +112,8 @@ class Inference:
 
     def _own_features(self, everyone: Tensor) -> Iterator[Input]:
         graph, mine = self._graph, self._peers.mine(everyone)
-        for nodes in mine.split(max(1, self._piece // 8 // graph.features.width)):
+        width = 256 if graph.only_sparse else graph.features.width
+        for nodes in mine.split(max(1, self._piece // 8 // width)):
             if graph.sparse is not None:
                 yield graph.sparse.index_select(0, nodes)
             else:
@@ -160,14 +161,14 @@ class Inference:
 
     def _outputs(
         self,
-        layer: Callable[[Block, Tensor], Tensor],
+        layer: Callable[[Block, Input], Tensor],
         inputs: Iterator[Arguments],
         embed: bool,
         advance: Callable[[float], None],
     ) -> Iterator[Piece]:
         for nodes, block, x in inputs:
             if len(nodes):
-                own = x.index_select(0, block.dst_rows) if embed else None
+                own = dense(x.index_select(0, block.dst_rows)) if embed else None
                 yield Piece(nodes, layer(block, x), own)
                 advance(len(nodes))
             del block, x
@@ -177,6 +178,8 @@ class Inference:
     ) -> Iterator[Arguments]:
         """A layer's arguments for each piece of `nodes`. `table` has rows for those `held`."""
         graph = self._graph
+        if table is graph.features and graph.only_sparse:
+            return self._read(self._pieces(nodes, 256), table, held)
         if max(table.own.nbytes, graph.table.own.nbytes) > IN_PLACE:
             buffers.release()
             graph.let_go()
@@ -198,6 +201,10 @@ class Inference:
         for piece in pieces:
             nodes = upload(piece, norm.device)
             block = block_of(graph, nodes, graph.held_neighbours(nodes))
+            if table is graph.features and graph.only_sparse:
+                block, ids = compact(block, self._numbering)
+                yield piece, block, graph.rows(ids)
+                continue
             # A hub's neighbours could fill the host's memory if they were copied to it.
             hub = block.num_edges * table.width > 2 * self._piece
             if must_copy or (large and not hub):

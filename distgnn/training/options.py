@@ -180,7 +180,7 @@ def recipe(options: TrainOptions, store: "Store") -> Recipe:
     return Recipe(
         architecture=Architecture(
             kind=options.model,
-            inputs=manifest.features,
+            inputs=manifest.inputs,
             outputs=manifest.classes,
             layers=layers,
             hidden=options.hidden,
@@ -209,9 +209,7 @@ def _check_trainable(store: "Store") -> None:
         "has no labels. Give a node table with a `label` column, or name one with --label": (
             not manifest.classes
         ),
-        "has no features. Give a node table with numeric columns, or name them with --features": (
-            not manifest.features
-        ),
+        "has no features, not even structural ones": not manifest.features,
         "has no labelled node in the split `train`. Mark some in the `split` column": (
             not manifest.splits["train"]
         ),

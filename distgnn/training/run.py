@@ -18,12 +18,12 @@ from distgnn.folders import contents, entries, write
 from distgnn.locks import sole_writer
 from distgnn.objects import Place
 from distgnn.options import flag
-from distgnn.store.format import Store
-from distgnn.store.scaling import Scaling
+from distgnn.store.format import Store, as_json
+from distgnn.store.inputs import Inputs
 from distgnn.training.options import Recipe
 
 FORMAT = "distgnn-run"
-VERSION = 1
+VERSION = 2
 RECORD, MODEL, METRICS, CLASSES = (
     "run.json",
     "model.safetensors",
@@ -36,7 +36,7 @@ LIMITS = ("epochs", "max_steps", "patience")
 
 
 @dataclass(frozen=True)
-class Run:
+class Run(Inputs):
     """What `run.json` holds. The `result` is empty until training ends well.
 
     `id` is new whenever a run starts afresh, and stays when it is resumed.
@@ -45,13 +45,11 @@ class Run:
     store: str
     fingerprint: str
     recipe: Recipe
-    feature_columns: list[tuple[str, int]]
-    scaling: Scaling
     id: str = ""
     result: dict[str, Any] = field(default_factory=dict)
 
     def write(self, folder: Place) -> None:
-        content = {"format": FORMAT, "version": VERSION, **dataclasses.asdict(self)}
+        content = {"format": FORMAT, "version": VERSION, **as_json(self)}
         write(folder / RECORD, json.dumps(content).encode() + b"\n")
 
 
@@ -84,9 +82,8 @@ def claimed(folder: Place, store: Store, recipe: Recipe, overwrite: bool) -> Ite
 
     The run has a `result` if this very job has already finished there.
     """
-    manifest = store.manifest
-    columns = manifest.feature_columns, manifest.scaling
-    run = Run(str(store.folder), store.fingerprint, recipe, *columns, secrets.token_hex(8))
+    inputs = {item.name: getattr(store.manifest, item.name) for item in dataclasses.fields(Inputs)}
+    run = Run(str(store.folder), store.fingerprint, recipe, secrets.token_hex(8), **inputs)
     with sole_writer(folder):
         if not is_run(folder) and contents(folder):
             raise UserError(f"{folder} is neither empty nor a run. Choose another --out.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +30,14 @@ class Features(NamedTuple):
     def width(self) -> int:
         return sum(width for _, width in self.columns)
 
+    def sparse(self) -> Any:
+        """All rows, as one `csr_array` of the values that are not zero."""
+        from scipy.sparse import csr_array, vstack
+
+        whole = vstack([csr_array(piece) for piece in self.stream()], "csr")
+        whole.eliminate_zeros()
+        return whole
+
 
 class Edges(NamedTuple):
     """Every edge given, between positions: repeats and self-loops too.
@@ -40,6 +48,13 @@ class Edges(NamedTuple):
     src: NDArray[np.int32]
     dst: NDArray[np.int32]
     weights: NDArray[np.float32] | None = None
+
+    def weighty(self) -> "Edges":
+        """Without the edges of weight 0."""
+        if self.weights is None or self.weights.all():
+            return self
+        kept = self.weights > 0
+        return Edges(self.src[kept], self.dst[kept], self.weights[kept])
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,11 @@ AHEAD = 12
 _ONES = np.empty(0, np.float32)
 
 
+def or_ones(scales: Tensor | None) -> Tensor | Vector:
+    """Kernels take an empty vector for one of ones."""
+    return _ONES if scales is None else scales
+
+
 def forward(block: Block, x: Tensor, norm: Norm, layout: Layout) -> Tensor:
     width = x.shape[1] // 2 if layout == "split" else x.shape[1]
     out = buffers.empty(
@@ -24,7 +29,7 @@ def forward(block: Block, x: Tensor, norm: Norm, layout: Layout) -> Tensor:
     )
     dst, src, own = block.scales(norm)
     edges = block.indptr.numpy(), block.indices, block.dst_rows
-    scales = dst, _ONES if src is None else src, own
+    scales = dst, or_ones(src), own, or_ones(block.weights)
     threads.over_ranges(_aggregate, edges[0], width, *edges, *scales, x, out)
     return out
 
@@ -33,11 +38,12 @@ def backward(block: Block, grad: Tensor, norm: Norm, columns: int, dtype: torch.
     """The gradient of an `x` that has so many `columns` of `dtype`."""
     out = buffers.empty(block.num_src, columns, dtype=dtype)
     dst, src, own = block.scales(norm)
-    by_source = transposed(block)
+    by_source = transposed(block, with_edges=block.weights is not None)
+    weights = _ONES if block.weights is None else block.weights.numpy()[by_source.edges]
     own_by_source = np.zeros(block.num_src, np.float32)
     own_by_source[block.dst_rows.numpy()] = own.numpy()
     edges = by_source.indptr, by_source.dst, by_source.own
-    scales = _ONES if src is None else src, dst, own_by_source
+    scales = or_ones(src), dst, own_by_source, weights
     threads.over_ranges(_aggregate, edges[0], columns, *edges, *scales, grad, out)
     return out
 
@@ -52,6 +58,7 @@ def _aggregate(
     row_scale: Vector,
     column_scale: Vector,
     own_scale: Vector,
+    edge_scale: Vector,
     x: Rows,
     out: Rows,
 ) -> None:
@@ -80,6 +87,8 @@ def _aggregate(
                 if len(column_scale):
                     prefetch(address(column_scale, coming))
                     weights[count] *= column_scale[indices[edge]]
+                if len(edge_scale):
+                    weights[count] *= edge_scale[edge]
                 count, edge = count + 1, edge + 1
             weighted_sum(target + out_shift, rows, kind, weights, count, width, add)
             count, add = 0, True

@@ -11,7 +11,7 @@ from torch import Tensor
 from distgnn.ops import threads
 from distgnn.ops.block import Block
 from distgnn.ops.cpu import buffers
-from distgnn.ops.cpu.aggregation import AHEAD
+from distgnn.ops.cpu.aggregation import AHEAD, or_ones
 from distgnn.ops.cpu.lanes import FLOAT, exp, if_positive, kind_of, load, store
 from distgnn.ops.cpu.simd import (
     head_dots,
@@ -31,7 +31,7 @@ def forward(block: Block, x: Tensor, a_src: Tensor, a_dst: Tensor) -> tuple[Tens
     out = buffers.empty(block.num_dst, a_src.numel(), dtype=block.dtype)
     alpha = buffers.empty(block.num_dst + block.num_edges, len(a_src))
     edges = block.indptr.numpy(), block.indices, block.dst_rows
-    arrays = block.stands_for(), x, a_src, a_dst, alpha, out
+    arrays = block.stands_for(), or_ones(block.weights), x, a_src, a_dst, alpha, out
     threads.over_ranges(_attend, edges[0], 2 * a_src.numel(), *edges, *arrays)
     return out, alpha
 
@@ -84,6 +84,7 @@ def _attend(
     indices: Ints,
     own: Ints,
     stands_for: Vector,
+    edge_weights: Vector,
     x: Rows,
     a_src: Matrix,
     a_dst: Matrix,
@@ -111,6 +112,8 @@ def _attend(
                 top = if_positive(score - top, score, top) if k else score
             for k in range(count):
                 times = stands_for[i] if k else np.float32(1)
+                if k and len(edge_weights):
+                    times *= edge_weights[indptr[i] + k - 1]
                 weight = exp(load(address(scores, k), 4, 4, FLOAT) - top) * times
                 store(address(weights, k), 4, weight)
                 total = total + weight

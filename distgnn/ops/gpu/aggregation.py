@@ -31,7 +31,8 @@ def forward(block: Block, x: Tensor, norm: Norm, layout: Layout) -> Tensor:
     width = x.shape[1] // 2 if layout == "split" else x.shape[1]
     out = x.new_empty(block.num_dst, 2 * width if layout == "concat" else width, dtype=block.dtype)
     dst, src, own = block.scales(norm)
-    return _launch(x, out, False, block.indptr, block.indices, block.dst_rows, dst, src, own)
+    edges = block.indptr, block.indices, block.dst_rows
+    return _launch(x, out, False, *edges, dst, src, own, block.weights)
 
 
 def backward(block: Block, grad: Tensor, norm: Norm, columns: int, dtype: torch.dtype) -> Tensor:
@@ -39,7 +40,8 @@ def backward(block: Block, grad: Tensor, norm: Norm, columns: int, dtype: torch.
     out = grad.new_empty(block.num_src, columns, dtype=dtype)
     dst, src, own = block.scales(norm)
     edges = transposed(block)
-    return _launch(grad, out, True, edges.indptr, edges.dst, edges.own, src, dst, own)
+    weights = None if block.weights is None else block.weights[edges.edges]
+    return _launch(grad, out, True, edges.indptr, edges.dst, edges.own, src, dst, own, weights)
 
 
 def _launch(x: Tensor, out: Tensor, back: bool, *arrays: Tensor | None) -> Tensor:
@@ -60,6 +62,7 @@ def _aggregate(
     row_scale: Pointer,
     column_scale: Pointer,
     own_scale: Pointer,
+    edge_scale: Pointer,
     count: Size,
     INPUTS: constexpr,
     OUTPUTS: constexpr,
@@ -83,6 +86,8 @@ def _aggregate(
             row = read(x + (INPUTS - WIDTH), source, columns, INPUTS, WIDTH).to(tl.float32)
             if column_scale is not None:
                 row *= lookup(column_scale, source, 0.0)[:, None]
+            if edge_scale is not None:
+                row *= tl.load(edge_scale + first + turn + k, turn + k < degree, 0.0)[:, None]
             total += row
     if row_scale is not None:
         total *= lookup(row_scale, rows, 0.0)[:, None]

@@ -49,7 +49,7 @@ def forward(block: Block, x: Tensor, a_src: Tensor, a_dst: Tensor) -> tuple[Tens
     out = x.new_empty(count, a_src.numel(), dtype=block.dtype)
     scores = a_src.new_empty(block.num_edges + 3 * count, len(a_src))
     grid = (triton.cdiv(count * len(a_src), shape["ROWS"]),)
-    edges = block.indptr, block.indices, block.dst_rows, block.stands_for()
+    edges = block.indptr, block.indices, block.dst_rows, block.stands_for(), block.weights
     _attend(grid, x, a_src, a_dst, out, scores, *edges, count, block.num_edges, **shape)
     return out, scores
 
@@ -63,7 +63,7 @@ def backward(
     programs = heads * min(triton.cdiv(block.num_dst, shape["ROWS"]), triton.cdiv(PROGRAMS, heads))
     d_a = a_src.new_empty(programs * shape["ROWS"] // heads, heads, 2, width)
     found = (torch.empty_like(scores), torch.empty_like(scores)) if of_x else (None, None)
-    edges = block.indptr, block.indices, block.dst_rows, block.stands_for()
+    edges = block.indptr, block.indices, block.dst_rows, block.stands_for(), block.weights
     _by_destination((programs,), x, grad, scores, d_a, *found, *edges, *sizes, **shape)
     d_x = torch.empty_like(x) if of_x else None
     if of_x:
@@ -99,6 +99,7 @@ def _attend(
     indices: Pointer,
     own: Pointer,
     stands_for: Pointer,
+    edge_weights: Pointer,
     count: Size,
     edges: Size,
     HEADS: constexpr,
@@ -123,6 +124,8 @@ def _attend(
         score = tl.where(real, score, -float("inf"))
         higher = tl.maximum(top, score)
         fade, weight, top = tl.exp(top - higher), tl.exp(score - higher) * times, higher
+        if edge_weights is not None:
+            weight *= tl.load(edge_weights + first + turn, real, 0.0)
         sums, total = sums * fade[:, None] + row * weight[:, None], total * fade + weight
     tl.store(scores + (edges + count) * HEADS + lanes, top, i >= 0)
     tl.store(scores + (edges + 2 * count) * HEADS + lanes, total, i >= 0)
@@ -141,6 +144,7 @@ def _by_destination(
     indices: Pointer,
     own: Pointer,
     stands_for: Pointer,
+    edge_weights: Pointer,
     count: Size,
     edges: Size,
     HEADS: constexpr,
@@ -175,6 +179,8 @@ def _by_destination(
             slot = tl.where(turn < 0, edges + i, first + turn) * HEADS + head
             score = tl.load(scores + slot, real, -float("inf"))
             weight = tl.exp(score - top) * share * tl.where(turn < 0, 1.0, times)
+            if edge_weights is not None:
+                weight *= tl.load(edge_weights + first + turn, real & (turn >= 0), 1.0)
             d_weight, slope = tl.sum(row * wanted, 1), tl.where(score > 0, weight, weight * SLOPE)
             mean, slopes, d_own = mean + weight * d_weight, slopes + slope, d_own + slope * d_weight
             d_src, sloped = d_src + row * (slope * d_weight)[:, None], sloped + row * slope[:, None]
