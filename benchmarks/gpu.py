@@ -69,7 +69,7 @@ class Suite:
         for sampler, precision in [("neighbor", "bf16"), *((each, "fp32") for each in SAMPLERS)]:
             work = Work(model, sampler)
             trainer = ours.trainer(self._store, work, precision, self._graph)
-            steps = len(trainer.steps(1))
+            steps = len(trainer.feed.steps(1))
             record = {"steps": steps, **epochs(ours.training(trainer), steps, self._epochs)}
             if sampler == "neighbor":
                 record["baseline"] = self._baseline(work, precision, steps)

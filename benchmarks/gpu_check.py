@@ -35,7 +35,7 @@ def _gradients(trainer: Trainer) -> Tensor:
 def training(gpu: Trainer, cpu: Trainer) -> Record:
     """The first batches, losses and gradients. The weights stay as they are."""
     same, losses, gradients = True, [], []
-    batches = (trainer.batches(trainer.steps(1)[:STEPS], 0) for trainer in (gpu, cpu))
+    batches = (trainer.feed.batches(trainer.feed.steps(1)[:STEPS], 0) for trainer in (gpu, cpu))
     for (seeds, found), (_, expected) in zip(*batches, strict=True):
         same &= all(map(_same_edges, found.blocks, expected.blocks))
         loss, wanted = (

@@ -90,12 +90,32 @@ def train(store: Location, out: Location, config: Location | None = None, **opti
 
 
 def predict(run: Location, out: Location, **options: Any) -> Result:
-    """Write a run's prediction for every node to a Parquet file."""
+    """Write a run's prediction for every node, or for new or chosen ones, to a Parquet file."""
     from distgnn.launch import launcher
     from distgnn.training.options import PredictOptions
 
+    given = {name: options.pop(name, None) for name in ("nodes", "edges", "ids")}
+    asked = {name: _table(value) for name, value in given.items() if value is not None}
+    if isinstance(ids := given["ids"], str) and not Path(ids).exists():
+        asked["ids"] = [item.strip() for item in ids.split(",")]
     chosen = parse(PredictOptions, options)
-    return launcher.launch(chosen, launcher.prediction(locate(run), locate(out), chosen))
+    return launcher.launch(chosen, launcher.prediction(locate(run), locate(out), chosen, asked))
+
+
+def load(run: Location, model: Any = None) -> Any:
+    """A run's trained torch module, in evaluation mode, with its labels as `classes`.
+
+    `model` makes the user's own model, if that cannot be imported by the name that it had.
+    """
+    from distgnn.interop.factory import Factory
+    from distgnn.training.run import read_classes, read_run
+    from distgnn.training.weights import load_model
+
+    shape = read_run(folder := locate(run)).recipe.architecture
+    loaded: Any = load_model(folder, shape, None if model is None else Factory.of(model))
+    module = loaded.module if shape.form else loaded
+    vars(module).setdefault("classes", read_classes(folder).to_pylist())
+    return module
 
 
 def demo(out: Location | None = None) -> Result:

@@ -3,16 +3,18 @@
 import socket
 import traceback
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from distgnn.errors import RunError, UserError
+from distgnn.interop.factory import Factory
 from distgnn.objects import Place
 from distgnn.ops import threads
 from distgnn.store.format import Store, is_store
 from distgnn.training.devices import Seat
 from distgnn.training.options import Hardware
-from distgnn.training.run import Run
+from distgnn.training.run import Run, read_run
 
 Result = dict[str, Any]
 
@@ -76,19 +78,31 @@ class Job:
 class Training(Job):
     record: Run
     checkpoint_seconds: float
+    factory: Factory | None = None
 
     def work(self, seat: Seat) -> Result:
         from distgnn.training import loop
 
-        return loop.train(self.store, self.record, self.folder, self.checkpoint_seconds, seat)
+        return loop.train(
+            self.store, self.record, self.folder, self.checkpoint_seconds, seat, self.factory
+        )
 
 
 @dataclass(frozen=True)
 class Prediction(Job):
     out: Place
     embeddings: bool
+    factory: Factory | None = None
+    asked: dict[str, Any] | None = None
+    """The `nodes`, `edges` and `ids`, if only some nodes are wanted."""
 
     def work(self, seat: Seat) -> Result:
         from distgnn.training import prediction
 
-        return prediction.predict(self.store, self.folder, self.out, self.embeddings, seat)
+        request = prediction.Request(self.folder, self.out, self.embeddings, self.factory)
+        if self.asked is None:
+            return prediction.predict(self.store, request, seat)
+        from distgnn.partitioner.arrivals import attach
+
+        around = partial(attach, self.store, read_run(self.folder), **self.asked)
+        return prediction.predict_some(around, request, seat)

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from pathlib import PurePath
+from typing import Any
 
 from distgnn import progress
 from distgnn.errors import UserError
@@ -22,6 +24,7 @@ def launch(hardware: Hardware, prepared: AbstractContextManager[Job | Result]) -
     with prepared as job:
         if not isinstance(job, Job):
             return job
+        hardware = job.hardware
         if hardware.address:
             return joined.run(job, hardware.address)
         embedded.check_workers(hardware.workers)
@@ -38,13 +41,32 @@ def training(source: Place, out: Place, options: TrainOptions) -> Iterator[Job |
         if record.result:
             progress.say(f"{out} has finished already. Raise --epochs to go on, or add --overwrite")
         yield record.result or Training(
-            options, store, folder, folder / LOCK, record, options.checkpoint_seconds
+            _suited(options, store),
+            store,
+            folder,
+            folder / LOCK,
+            record,
+            options.checkpoint_seconds,
+            options.factory,
         )
 
 
 @contextmanager
-def prediction(folder: Place, out: Place, options: PredictOptions) -> Iterator[Job]:
-    store = _store_of(run.read_run(folder), options.store)
+def prediction(
+    folder: Place, out: Place, options: PredictOptions, asked: dict[str, Any]
+) -> Iterator[Job]:
+    """`asked` has those of `nodes`, `edges` and `ids` that are given."""
+    record = run.read_run(folder)
+    store = _store_of(record, options.store)
+    if options.model and not record.recipe.architecture.form:
+        raise UserError(f"{folder} holds a built-in model. Leave out --model.")
+    hardware = _suited(options, store)
+    if asked:
+        if network.torchrun_rank() is not None:
+            raise UserError("--nodes, --edges and --ids need one process. Run it without torchrun.")
+        if options.workers > 1 or options.address or options.device == "cuda":
+            progress.say("Chosen nodes are predicted in this process, on the CPU")
+        hardware = replace(hardware, workers=1, address=None, device="cpu")
     text = (".csv", ".tsv", ".json", ".txt", ".xlsx", ".gz")
     if out.is_dir() or PurePath(out.name).suffix.lower() in text:
         raise UserError(f"Predictions are one Parquet file. Give FILE.parquet as --out, not {out}.")
@@ -53,7 +75,14 @@ def prediction(folder: Place, out: Place, options: PredictOptions) -> Iterator[J
         if out.exists() and not options.overwrite:
             raise UserError(f"{out} exists. Add --overwrite, or choose another --out.")
         yield Prediction(
-            options, store, folder.absolute(), lock, out.absolute(), options.embeddings
+            hardware,
+            store,
+            folder.absolute(),
+            lock,
+            out.absolute(),
+            options.embeddings,
+            options.model,
+            asked or None,
         )
 
 
@@ -62,9 +91,22 @@ def _store_of(record: run.Run, moved: str | Place | None) -> Store:
     if not moved and not is_store(folder):
         raise UserError(f"The run's store is not at {folder}. Say where it is with --store.")
     store = open_store(folder)
-    if store.fingerprint != record.fingerprint:
+    if store.fingerprint == record.fingerprint:
+        return store
+    if not moved:
         raise UserError(
             f"{folder} is not the store that this run was trained on. "
-            "Name that one with --store, or train again."
+            "To predict on it all the same, or on another, name it with --store."
         )
-    return store
+    progress.say(f"{folder} is another store, and its features are scaled as in training")
+    if record.scaling.edge and not store.manifest.weighted:
+        progress.say("The model was trained with edge weights, and here each edge weighs the mean")
+    return store.read_as(record)
+
+
+def _suited(hardware: Hardware, store: Store) -> Hardware:
+    if store.manifest.entries is None:
+        return hardware
+    if hardware.device == "cuda":
+        raise UserError(f"{store.folder} has sparse features, which need --device cpu.")
+    return replace(hardware, device="cpu")

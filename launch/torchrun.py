@@ -39,6 +39,7 @@ def run(hardware: Hardware, prepared: AbstractContextManager[Job | Result]) -> R
             raise job
         if not isinstance(job, Job):
             return job
+        device = "cpu" if job.hardware.device == "cpu" else device
         result = job.work_in_group(job.seat(os.environ["GROUP_RANK"], neighbours, device))
     # The others return once the first has written everything, and has let go of the lock.
     return group.from_first(result)

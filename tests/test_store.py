@@ -9,7 +9,11 @@ from graphs import community_tables, dense_adjacency, open_graph, read_store
 from distgnn import UserError
 from distgnn.store import scaling
 from distgnn.store.format import open_store
-from distgnn.store.scaling import Scaling
+from distgnn.store.scaling import Scaling, Survey
+
+
+def fit(pieces, drop_unused=False):
+    return Scaling.fit(Survey(pieces, pieces[0].shape[1]), lambda: pieces, drop_unused)
 
 
 def test_the_graph_in_memory_is_the_one_in_parquet(store):
@@ -64,7 +68,7 @@ def test_scaling_standardises_amounts_and_leaves_flags_and_zeros(monkeypatch):
     stamp, flag = 1.7e9 + 1e4 * rng.random(500), rng.random(500) < 0.8
     rare = 1e6 * rng.random(500) * (rng.random(500) < 0.1)
     rows = np.stack([stamp, flag, rare, np.full(500, 7), np.zeros(500)], 1).astype(np.float32)
-    found = Scaling.fit(np.array_split(rows, 7), 5).apply(rows)
+    found = fit(np.array_split(rows, 7)).apply(rows)
     exact = rows.astype(float).T
     expected = [
         (exact[0] - exact[0].mean()) / exact[0].std(),
@@ -82,7 +86,7 @@ def test_a_bag_of_words_gets_rows_of_unit_length():
     words[0] = False
     amount = rng.normal(50, 10, (200, 1))
     rows = np.hstack([amount, words]).astype(np.float32)
-    found = Scaling.fit([rows], 41).apply(rows)
+    found = fit([rows]).apply(rows)
     lengths = np.sqrt(words.sum(1, keepdims=True).clip(1))
     np.testing.assert_allclose(found[:, 1:], words / lengths, atol=1e-6)
     np.testing.assert_allclose(found[:, :1], (amount - amount.mean()) / amount.std(), atol=1e-5)

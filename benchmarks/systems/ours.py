@@ -42,8 +42,8 @@ def trainer(
 
 def training(trainer: Trainer) -> Iterator[Step]:
     for epoch in itertools.count():
-        steps = trainer.steps(epoch + 1)
-        for seeds, batch in trainer.batches(steps, epoch * len(steps)):
+        steps = trainer.feed.steps(epoch + 1)
+        for seeds, batch in trainer.feed.batches(steps, epoch * len(steps)):
             loss = trainer.gradients(seeds, batch)[0]
             trainer.update()
             rows = sum(block.num_dst for block in batch.blocks)

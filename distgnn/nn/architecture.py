@@ -1,16 +1,20 @@
 """What a model is built from. It is saved with the weights."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
 
-Kind = Literal["gcn", "gat", "sage"]
+KINDS = ("gcn", "gat", "sage")
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """`hidden` is the whole width, which GAT shares among its `heads`."""
+    """`hidden` is the whole width, which GAT shares among its `heads`.
 
-    kind: Kind
+    Attributes:
+        kind: one of `KINDS`, or the name of the user's factory, which is called with `arguments`.
+        form: what the user's model takes: `blocks`, `dgl` or `pyg`. Empty for one of ours.
+    """
+
+    kind: str
     inputs: int
     outputs: int
     layers: int
@@ -19,3 +23,5 @@ class Architecture:
     dropout: float = 0.0
     residual: bool = False
     layer_norm: bool = False
+    arguments: dict[str, int | float] = field(default_factory=dict)
+    form: str = ""

@@ -45,7 +45,7 @@ class Sampler:
         fanouts: the neighbours to take of each node, from the seeds outward. None takes them all.
         shared: whether a source's random number is shared among its destinations (LABOR).
         most: the sizes that a GPU pads its batches to.
-        copies: whether `x` always has just the rows that the first block reads.
+        copies: whether each batch has an `x` of its own, with just the rows that it reads.
     """
 
     def __init__(
@@ -58,9 +58,8 @@ class Sampler:
         most: Bounds | None = None,
         copies: bool = False,
     ) -> None:
-        self._copies = copies or graph.sparse is not None
         self._graph, self._fanouts, self._shared, self._seed = graph, fanouts, shared, seed
-        self._dtype, self._edge_room = dtype, [most.edges] if most else []
+        self._dtype, self._edge_room, self._copies = dtype, [most.edges] if most else [], copies
         self._numbering = graph.numbering(most.nodes) if most else graph.numbering()
         self._repeated: tuple[Tensor, Batch] | None = None
 
@@ -71,19 +70,21 @@ class Sampler:
         the step and the layer, but not on the other seeds.
         """
         mine = seeds[group.share(len(seeds))]
-        if inside is not None or any(self._fanouts):
-            blocks, x = self._expand(mine, step, inside)
+        if inside is not None or any(self._fanouts) or self._copies:
+            blocks, x = self.expand(mine, step, inside)
         else:
             if self._repeated is None or not seeds.equal(self._repeated[0]):
-                self._repeated = seeds, self._expand(mine, step, None)
+                self._repeated = seeds, self.expand(mine, step, None)
             blocks, x = self._repeated[1]
         keys = (key(self._seed, Purpose.DROPOUT, step, layer) for layer in range(len(blocks)))
         keyed = zip(blocks, keys, strict=True)
         return Batch([replace(block, key=k, dtype=self._dtype) for block, k in keyed], x)
 
-    def _expand(self, nodes: Tensor, step: int, inside: Tensor | None) -> Batch:
+    def expand(self, nodes: Tensor, step: int, inside: Tensor | None) -> Batch:
+        """The batch of this worker's own `nodes`, with no dropout."""
         graph, features = self._graph, self._graph.features
         in_place = not (features.fetches or graph.samples_apart or self._copies)
+        in_place &= graph.sparse is None
         nodes, blocks = upload(nodes, graph.indptr.device), list[Block]()
         for hop, fanout in enumerate(self._fanouts, 1):
             draws = key(self._seed, Purpose.NEIGHBOURS, step, hop), self._shared

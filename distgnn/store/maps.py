@@ -42,6 +42,13 @@ class Map:
             self._map.madvise(mmap.MADV_DONTNEED)
 
 
+class Held(Map):
+    """Values that are in memory already."""
+
+    def __init__(self, values: Tensor) -> None:
+        self.values, self._map = values, None
+
+
 def extend(file: IO[bytes], values: NDArray[Any]) -> None:
     """Append to a file whose buffer has `WRITE_SIZE`."""
     data = values.reshape(-1).view(np.uint8)

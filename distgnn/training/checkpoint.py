@@ -19,6 +19,7 @@ from distgnn.objects import Place
 from distgnn.training import run
 from distgnn.training.run import Run
 from distgnn.training.trainer import Trainer
+from distgnn.training.weights import copied, fill
 
 Tensors = dict[str, Tensor]
 OVERHEAD = 0.05
@@ -73,8 +74,7 @@ class Keeper:
             self.publish()
 
     def keep(self, epoch: int) -> None:
-        weights = self._trainer.model.state_dict()
-        self.kept = {name: value.to("cpu", copy=True) for name, value in weights.items()}
+        self.kept = copied(self._trainer.model)
         self.position.best_epoch = epoch
 
     def is_due(self, interval: float) -> bool:
@@ -113,11 +113,11 @@ class Keeper:
             append(self.folder / run.METRICS, "".join(f"{json.dumps(x)}\n" for x in lines).encode())
 
     def _tensors(self) -> Tensors:
-        parts = {"weights": self._trainer.model.state_dict(), "kept": self.kept}
+        parts = {"weights": copied(self._trainer.model), "kept": self.kept}
         for number, moments in enumerate(self._trainer.optimiser.state):
             parts[f"adam{number}"] = moments
         tensors = {
-            f"{part}/{name}": value.cpu()
+            f"{part}/{name}": value.cpu().contiguous()
             for part, values in parts.items()
             for name, value in values.items()
         }
@@ -129,7 +129,7 @@ class Keeper:
         for path, value in tensors.items():
             part, name = path.split("/", 1)
             parts.setdefault(part, {})[name] = value
-        self._trainer.model.load_state_dict(parts.pop("weights"))
+        fill(self._trainer.model, parts.pop("weights"), self.folder)
         self.kept = parts.pop("kept", {})
         for number, moments in enumerate(self._trainer.optimiser.state):
             for name, value in moments.items():

@@ -10,12 +10,15 @@ from distgnn.ops.cpu import buffers, dense
 
 
 @contextmanager
-def computing(count: int | None) -> Iterator[None]:
-    """Give the kernels their threads. Torch keeps to one, or its idle ones would spin on them."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
+def computing(count: int | None, in_torch: bool = False) -> Iterator[None]:
+    """Give the kernels their threads. Torch keeps to one, or its idle ones would spin on them.
+
+    It gets them too if the work is done `in_torch`, as that of the user's own model is.
+    """
+    before, count = torch.get_num_threads(), count or threads.available()
+    torch.set_num_threads(count if in_torch else 1)
     try:
-        with threads.use(count := count or threads.available()):
+        with threads.use(count):
             dense.warm_up(count)
             yield
     finally:

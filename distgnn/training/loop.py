@@ -13,6 +13,7 @@ import torch
 
 from distgnn import group, progress
 from distgnn.errors import RunError, UserError
+from distgnn.interop.factory import Factory
 from distgnn.meter import TIMES, TRAFFIC
 from distgnn.objects import Place
 from distgnn.ops.streams import Awaited
@@ -40,7 +41,9 @@ SMALLER = (
 )
 
 
-def train(store: Store, record: Run, folder: Place, interval: float, seat: Seat) -> dict[str, Any]:
+def train(
+    store: Store, record: Run, folder: Place, interval: float, seat: Seat, factory: Factory | None
+) -> dict[str, Any]:
     """Train as one worker of the current process group, or alone, and return the result.
 
     `interval` is the most seconds between checkpoints.
@@ -52,10 +55,10 @@ def train(store: Store, record: Run, folder: Place, interval: float, seat: Seat)
         by_clusters = recipe.sampler == "cluster"
         return chances.in_training(graph, examples, recipe.fanout, recipe.batch, by_clusters)
 
-    with seating.working(seat, SMALLER), torch.enable_grad():
+    with seating.working(seat, SMALLER, recipe.architecture), torch.enable_grad():
         # A damaged store is found here, before a model that is to be replaced is lost.
         graph, memory, plan = seating.opened(store, seat, likely)
-        trainer = Trainer(graph, recipe, memory)
+        trainer = Trainer(graph, recipe, memory, factory)
         keeper = Keeper(folder, record, trainer)
         splits = [name for name in ("valid", "test") if store.manifest.splits[name]]
         if recipe.evaluate and "valid" not in splits:
@@ -125,7 +128,7 @@ class _Loop:
         }
 
     def survey(self) -> dict[str, float]:
-        steps = self.trainer.steps(1)[:SURVEYED_STEPS]
+        steps = self.trainer.feed.steps(1)[:SURVEYED_STEPS]
         shares = schedule.edge_shares(self.trainer.graph.host, steps)
         progress.say(
             f"Cluster batches keep {shares['edges_kept']:.1%} of their nodes' edges; "
@@ -135,16 +138,16 @@ class _Loop:
 
     def take_steps(self) -> None:
         at, recipe = self.at, self.recipe
-        most = (recipe.epochs or math.inf) * len(self.trainer.steps(1))
+        most = (recipe.epochs or math.inf) * len(self.trainer.feed.steps(1))
         with progress.bar("Training", min(most, recipe.max_steps or most) - at.steps) as advance:
             while at.epochs != recipe.epochs and at.steps != recipe.max_steps:
                 if at.valid and not at.within and 0 < recipe.patience <= at.epochs - at.best_epoch:
                     progress.say(f"Stopping early: no gain since epoch {at.best_epoch}")
                     return
-                steps = self.trainer.steps(at.epochs + 1)[at.within :]
+                steps = self.trainer.feed.steps(at.epochs + 1)[at.within :]
                 allowed = steps[: recipe.max_steps and recipe.max_steps - at.steps]
                 started = time.perf_counter()
-                for seeds, batch in self.trainer.batches(allowed, at.steps):
+                for seeds, batch in self.trainer.feed.batches(allowed, at.steps):
                     loss, sums = self.trainer.gradients(seeds, batch)
                     del batch
                     started = self.update(loss, sums, len(seeds), started)

@@ -70,6 +70,11 @@ def read_run(folder: Place) -> Run:
     raise UserError(f"{folder} was written by a later version. Upgrade distgnn.")
 
 
+def read_classes(folder: Place) -> pa.Array:
+    """The user's label for each of the model's outputs."""
+    return pq.read_table(pa.BufferReader((folder / CLASSES).read_bytes()))["label"].combine_chunks()
+
+
 def checkpoints(folder: Place) -> list[Place]:
     """Newest first."""
     found = (path for path in entries(folder) if path.name.startswith(CHECKPOINT))
@@ -115,7 +120,11 @@ def settings(recipe: Recipe) -> dict[str, Any]:
     """By the names of their options, beside the model's `inputs` and `outputs`."""
     values = dataclasses.asdict(recipe)
     values.update(values.pop("architecture"), no_eval=not values.pop("evaluate"))
-    values["model"] = values.pop("kind")
+    values["model"], arguments = values.pop("kind"), values.pop("arguments")
+    if values.pop("form"):
+        for name in ("hidden", "heads", "dropout", "residual", "layer_norm"):
+            del values[name]
+        values["model"] += f"({', '.join(f'{name}={value}' for name, value in arguments.items())})"
     values["fanout"] = ",".join(str(count or -1) for count in recipe.fanout)
     values["clusters_per_batch" if recipe.sampler == "cluster" else "batch_size"] = values.pop(
         "batch"

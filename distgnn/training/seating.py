@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import torch
 
 from distgnn.errors import UserError
+from distgnn.nn.architecture import Architecture
 from distgnn.store.format import Store
 from distgnn.store.graph import Graph
 from distgnn.store.offload import offload
@@ -15,9 +16,9 @@ from distgnn.training.devices import Seat
 
 
 @contextmanager
-def working(seat: Seat, smaller: str) -> Iterator[None]:
+def working(seat: Seat, smaller: str, shape: Architecture) -> Iterator[None]:
     """`smaller` tells the user how to make the job need less of the GPU."""
-    with cores.computing(seat.threads):
+    with cores.computing(seat.threads, in_torch=bool(shape.form)):
         try:
             yield
         except torch.OutOfMemoryError:

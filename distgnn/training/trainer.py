@@ -1,68 +1,57 @@
 """One worker's part in a step, and in an evaluation."""
 
 import time
-from collections.abc import Iterator
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from distgnn import group
+from distgnn.interop.factory import Factory
 from distgnn.ops.streams import Awaited
-from distgnn.sampling import bounds, schedule
-from distgnn.sampling.prefetch import ahead
+from distgnn.sampling import bounds
+from distgnn.sampling.feed import Feed
 from distgnn.sampling.sampler import Batch, Sampler
-from distgnn.sampling.schedule import Step
 from distgnn.store.graph import Graph
 from distgnn.tasks.node import NodeClassification
 from distgnn.training.adam import Adam
-from distgnn.training.inference import Inference
 from distgnn.training.options import Recipe
 from distgnn.training.weights import new_model
+from distgnn.training.whole import inference_for
 
 
 class Trainer:
     """All workers call the same methods with the same arguments, and get the same results."""
 
-    def __init__(self, graph: Graph, recipe: Recipe, memory: int = 2**63) -> None:
+    def __init__(
+        self, graph: Graph, recipe: Recipe, memory: int = 2**63, factory: Factory | None = None
+    ) -> None:
         self.graph, self.recipe, self.task = graph, recipe, NodeClassification(graph)
-        self.meter, self._memory = graph.peers.meter, memory
-        self.model = new_model(recipe.architecture, recipe.seed).to(graph.device)
+        self.meter, self._memory, self._last_gradient = graph.peers.meter, memory, 0.0
+        self.model = new_model(recipe.architecture, recipe.seed, factory).to(graph.device)
         self.optimiser = Adam(self.model.parameters(), recipe.lr, recipe.weight_decay)
-        self._train, self._last_gradient = self.task.examples("train"), 0.0
+        own, train = bool(recipe.architecture.form), self.task.examples("train")
         dtype = torch.bfloat16 if recipe.precision == "bf16" else torch.float32
-        most = bounds.of(graph, recipe.sampler, recipe.fanout, recipe.batch)
-        self.sampler = Sampler(
-            graph, recipe.fanout, recipe.sampler == "labor", recipe.seed, dtype, most
+        most = None if own else bounds.of(graph, recipe.sampler, recipe.fanout, recipe.batch)
+        sampler = Sampler(
+            graph, recipe.fanout, recipe.sampler == "labor", recipe.seed, dtype, most, copies=own
+        )
+        self.feed = Feed(
+            graph, sampler, train, recipe.batch, recipe.sampler == "cluster", recipe.seed
         )
         self._synchronised: nn.Module = self.model
         if group.size() > 1:
-            self._synchronised = DistributedDataParallel(self.model)
-            for parameter in self.model.parameters():
+            self._synchronised = DistributedDataParallel(self.model, find_unused_parameters=own)
+            for parameter in filter(attrgetter("requires_grad"), self.model.parameters()):
                 parameter.register_post_accumulate_grad_hook(self._note_gradient)
             # DDP lays its gradients out anew after one pass, which changes the order of their sums.
             # With that pass spent on an empty batch, a resumed run repeats to the bit.
-            self._synchronised(*self.sampler.sample(self._train[:0], 0)).sum().backward()
+            self._synchronised(*sampler.sample(train[:0], 0)).sum().backward()
             self.meter.take()
-        self._inference: dict[str, Inference] = {}
-
-    def steps(self, epoch: int) -> list[Step]:
-        deal = self._train, self.recipe.batch, self.recipe.seed, epoch
-        if self.recipe.sampler == "cluster":
-            return schedule.by_clusters(self.graph, *deal)
-        return schedule.by_nodes(*deal)
-
-    def batches(self, steps: list[Step], first: int) -> Iterator[tuple[Tensor, Batch]]:
-        """Each step's seeds and this worker's batch. `first` is the number of the first step."""
-
-        def sample(number: int, seeds: Tensor, inside: Tensor | None) -> tuple[Tensor, Batch]:
-            with self.meter.timed("sampling"):
-                return seeds, self.sampler.sample(seeds, number, inside)
-
-        masked = enumerate(schedule.with_masks(self.graph, steps), first)
-        batches = (sample(number, step.seeds, inside) for number, (step, inside) in masked)
-        return ahead(batches, self.meter, self.graph.device) if self.graph.fetches else batches
+        self._inference: dict[str, Any] = {}
 
     def gradients(self, seeds: Tensor, batch: Batch) -> tuple[Awaited, dict[str, float]]:
         """Find a step's gradients. Returns its mean loss, and the meter's sums over workers."""
@@ -86,12 +75,17 @@ class Trainer:
     def update(self) -> None:
         with self.meter.timed("compute"):
             self.optimiser.step()
+        # The first worker saves its BatchNorm statistics, so all evaluate with those.
+        for buffer in self.model.buffers() if group.size() > 1 else ():
+            distributed.broadcast(buffer, 0)
 
     def evaluate(self, split: str) -> tuple[dict[str, float], int]:
         """The task's metrics on a split that has examples, and the bytes fetched for them."""
         if split not in self._inference:
             examples, layers = self.task.examples(split), self.recipe.architecture.layers
-            self._inference[split] = Inference(self.graph, examples, layers, self._memory)
+            self._inference[split] = inference_for(
+                self.model, self.graph, examples, layers, self._memory
+            )
         self.meter.take()
         sums = np.zeros(self.task.TALLY)
         for piece in self._inference[split].run(self.model, f"Evaluating on {split}"):

@@ -2,26 +2,55 @@
 
 import safetensors.torch
 import torch
+from torch import Tensor, nn
 
 from distgnn.errors import UserError
+from distgnn.interop.adapting import build
+from distgnn.interop.factory import Factory
 from distgnn.nn.architecture import Architecture
 from distgnn.nn.model import Model
 from distgnn.objects import Place
 from distgnn.training.run import MODEL
 
 
-def new_model(architecture: Architecture, seed: int) -> Model:
+def new_model(architecture: Architecture, seed: int, factory: Factory | None = None) -> nn.Module:
+    """`factory` makes the user's own model. Without it, that is imported by its name."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
+        if architecture.form:
+            return build(factory or Factory(architecture.kind), architecture)
         return Model(architecture)
 
 
-def load_model(folder: Place, architecture: Architecture) -> Model:
+def copied(model: nn.Module) -> dict[str, Tensor]:
+    """Its state, as safetensors takes it: contiguous, with no memory shared."""
+    layout = torch.contiguous_format
+    state = model.state_dict().items()
+    return {name: value.to("cpu", copy=True, memory_format=layout) for name, value in state}
+
+
+def read_weights(folder: Place) -> dict[str, Tensor]:
     if not (folder / MODEL).exists():
         raise UserError(f"The run {folder} has saved no model. Let it train, or train it again.")
-    model = new_model(architecture, 0)
     try:
-        model.load_state_dict(safetensors.torch.load((folder / MODEL).read_bytes()))
-    except (safetensors.SafetensorError, RuntimeError):
+        return safetensors.torch.load((folder / MODEL).read_bytes())
+    except safetensors.SafetensorError:
         raise UserError(f"{folder / MODEL} is damaged. Copy it again, or train again.") from None
-    return model
+
+
+def fill(model: nn.Module, weights: dict[str, Tensor], folder: Place) -> None:
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError as error:
+        raise UserError(
+            f"The weights in {folder} do not fit the model: {str(error).splitlines()[1].strip()} "
+            "Use the model's code as it was in training, or train again."
+        ) from None
+
+
+def load_model(
+    folder: Place, architecture: Architecture, factory: Factory | None = None
+) -> nn.Module:
+    weights, model = read_weights(folder), new_model(architecture, 0, factory)
+    fill(model, weights, folder)
+    return model.eval()

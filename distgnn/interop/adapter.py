@@ -1,0 +1,130 @@
+"""Makes the user's module a model of ours: one that maps `(blocks, x)` to a row for each seed."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from distgnn import group
+from distgnn.errors import UserError
+from distgnn.interop.edges import chain
+from distgnn.ops.block import Block
+from distgnn.ops.hashing import draw
+from distgnn.ops.sparse import Input, dense
+
+DEEPEST = 32
+SEEDS = 3
+"""In a trial batch."""
+
+
+class Adapter(nn.Module):
+    """For a module that takes our blocks. Its saved state is the module's own."""
+
+    form = "blocks"
+
+    def __init__(self, module: nn.Module, inputs: int) -> None:
+        super().__init__()
+        self.module, self.inputs = module, inputs
+
+    def call(self, blocks: Sequence[Block], x: Tensor) -> Any:
+        return self.module(blocks, x)
+
+    def forward(self, blocks: Sequence[Block], x: Input) -> Tensor:
+        if not blocks[-1].num_dst:
+            # Few modules take no rows, but this worker must still join the all-reduce.
+            with self.mode(training=False):
+                return self.call(*self.trial(len(blocks)))[:0]
+        device = blocks[0].indptr.device
+        # Seeded by the step, dropout repeats in a resumed run.
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            cuda = torch.cuda.default_generators
+            generator = cuda[device.index] if device.type == "cuda" else torch.default_generator
+            generator.manual_seed(draw(blocks[0].key, group.rank()))
+            return self.call(blocks, dense(x))
+
+    def state_dict(self, *args: Any, **options: Any) -> Any:
+        return self.module.state_dict(*args, **options)
+
+    def load_state_dict(self, *args: Any, **options: Any) -> Any:
+        return self.module.load_state_dict(*args, **options)
+
+    @contextmanager
+    def mode(self, training: bool) -> Iterator[None]:
+        before = {part: part.training for part in self.module.modules()}
+        self.module.train(training)
+        try:
+            yield
+        finally:
+            for part, was in before.items():
+                part.training = was
+
+    def trial(self, layers: int) -> tuple[list[Block], Tensor]:
+        device = next((weights.device for weights in self.parameters()), "cpu")
+        x = torch.randn(SEEDS + layers, self.inputs, generator=torch.Generator().manual_seed(0))
+        return chain(layers, SEEDS, device), x.to(device)
+
+    def depths(self, outputs: int) -> list[int]:
+        """The numbers of blocks that suit the module. Where none does, its error is raised."""
+        shapes, errors = {}, []
+        for layers in range(1, DEEPEST + 1):
+            try:
+                out = self.call(*self.trial(layers))
+            except Exception as error:  # Too few blocks, or too many, can fail in any way.
+                errors.append(error)
+                continue
+            shapes[layers] = tuple(out.shape) if isinstance(out, Tensor) else type(out).__name__
+        if not shapes:
+            raise errors[1]
+        # With too few blocks, a loop over layers and blocks just ends early.
+        ends = [layers for layers, shape in shapes.items() if shape[0] == SEEDS]
+        fitting = [layers for layers in ends if shapes[layers] == (SEEDS, outputs)]
+        if not fitting:
+            raise wrong_shape(shapes[max(ends or shapes)], SEEDS, outputs)
+        return fitting if DEEPEST in fitting else fitting[-1:]
+
+    @contextmanager
+    def last_input(self) -> Iterator[list[Tensor]]:
+        """Yields a list, whose one item is what the last layer to run has read."""
+        seen: list[Tensor] = []
+
+        def note(_: nn.Module, args: tuple[Any, ...], named: dict[str, Any]) -> None:
+            given = (
+                each[0] if isinstance(each, tuple) else each for each in (*args, *named.values())
+            )
+            rows = (each for each in given if isinstance(each, Tensor) and each.is_floating_point())
+            seen[:] = [*islice(rows, 1)] or seen
+
+        with ExitStack() as stack:
+            for layer in _layers(self.module):
+                stack.enter_context(layer.register_forward_pre_hook(note, with_kwargs=True))
+            yield seen
+
+
+def wrong_shape(shape: Any, rows: int, outputs: int) -> UserError:
+    return UserError(
+        f"it returns {shape} for {rows} nodes, not a tensor of {rows} rows with a logit for each "
+        f"of the {outputs} classes"
+    )
+
+
+def _layers(module: nn.Module) -> Iterator[nn.Module]:
+    """The outermost parts that are a graph layer or have weights of their own."""
+    for part in module.children():
+        if ".conv." in type(part).__module__ or any(True for _ in part.parameters(recurse=False)):
+            yield part
+        else:
+            yield from _layers(part)
+
+
+@contextmanager
+def swapped(changes: Sequence[tuple[Any, str, Any]]) -> Iterator[None]:
+    """Set attributes of modules for a while, so that the user's model stays as it was written."""
+    from unittest import mock
+
+    with ExitStack() as stack:
+        for holder, name, value in changes:
+            stack.enter_context(mock.patch.dict(vars(holder), {name: value}))
+        yield

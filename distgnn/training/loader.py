@@ -1,0 +1,125 @@
+"""A store's batches, for the user's own training loop."""
+
+import socket
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+from torch import Tensor
+
+from distgnn import progress
+from distgnn.errors import UserError
+from distgnn.objects import locate
+from distgnn.ops import threads
+from distgnn.ops.block import Block
+from distgnn.ops.sparse import dense
+from distgnn.options import parse
+from distgnn.sampling import chances
+from distgnn.sampling.feed import Feed
+from distgnn.sampling.sampler import Batch, Sampler
+from distgnn.store.format import SPLITS, open_store
+from distgnn.store.graph import Graph
+from distgnn.store.placement import Chances, place
+from distgnn.training.options import LoaderOptions, batching
+
+
+class Examples(NamedTuple):
+    """
+    Attributes:
+        blocks: from the input layer to the seeds.
+        x: the scaled features of the first block's sources.
+        y: each seed's label, as a position in the loader's `classes`, or -1.
+        nodes: each seed's stored id, a position in the loader's `ids`.
+        total: the step's seeds over all workers.
+    """
+
+    blocks: list[Block]
+    x: Tensor
+    y: Tensor
+    nodes: Tensor
+    total: int
+
+
+class Loader:
+    """Each pass over it is the next epoch, with the batches that `train` would draw.
+
+    In a torch process group all ranks make it and iterate together, and each gets its share.
+
+    Attributes:
+        inputs: the width of `x`.
+        classes: the user's labels, sorted.
+        epoch: the passes begun so far. Set it to resume a run.
+    """
+
+    def __init__(self, store: str | Path, split: str = "train", **options: Any) -> None:
+        self._options = chosen = parse(LoaderOptions, {"split": split, **options})
+        self._store = open_store(locate(store))
+        manifest = self._store.manifest
+        count = manifest.nodes if chosen.split == "all" else manifest.splits[chosen.split]
+        if not count:
+            raise UserError(
+                f"{store} has no node in the split {split!r}. Choose another, or 'all'."
+            )
+        fanout, size = batching(chosen, manifest, count)
+        by_clusters = chosen.sampler == "cluster"
+
+        def examples(graph: Graph) -> Tensor:
+            everyone = chosen.split not in SPLITS
+            return torch.arange(count, dtype=torch.int32) if everyone else graph.nodes_in(split)
+
+        def likely(graph: Graph) -> Chances:
+            return chances.in_training(graph, examples(graph), fanout, size, by_clusters)
+
+        graph = place(self._store, socket.gethostname(), chosen.budget("memory"), likely).graph
+        sampler = Sampler(graph, fanout, chosen.sampler == "labor", chosen.seed, copies=True)
+        self._feed = Feed(graph, sampler, examples(graph), size, by_clusters, chosen.seed)
+        self.inputs, self.classes, self.epoch = manifest.inputs, graph.classes.to_pylist(), 0
+        if chosen.form != "blocks":
+            progress.say(
+                "A stock GCN layer counts degrees on the batch, not on the graph. Give it the "
+                "batch's `gcn` weights, or run the model on our blocks through `distgnn.adapt`"
+            )
+
+    def __len__(self) -> int:
+        """The batches of the next epoch."""
+        return len(self._feed.steps(self.epoch + 1))
+
+    def __iter__(self) -> Iterator[Any]:
+        self.epoch += 1
+        steps = self._feed.steps(self.epoch)
+        with threads.use(self._options.threads or torch.get_num_threads()):
+            for seeds, batch in self._feed.batches(steps, (self.epoch - 1) * len(steps)):
+                yield self._formed(batch, len(seeds))
+
+    @cached_property
+    def ids(self) -> pa.ChunkedArray:
+        """The user's id of each stored node."""
+        chunks = []
+        for shard in self._store.manifest.shards:
+            with self._store.verified(shard.nodes) as path:
+                chunks += pq.read_table(path, columns=["id"])["id"].chunks
+        return pa.chunked_array(chunks)
+
+    def _labels(self, nodes: Tensor) -> Tensor:
+        labels = self._feed.graph.labels
+        return labels.index_select(0, nodes).long() if len(labels) else torch.full_like(nodes, -1)
+
+    def _formed(self, batch: Batch, total: int) -> Any:
+        blocks, x, nodes = batch.blocks, dense(batch.x), batch.blocks[-1].dst_ids.long()
+        if self._options.form == "dgl":
+            from distgnn.interop.with_dgl import dgl, to_dgl
+
+            made = [to_dgl(block, self._options.self_loops) for block in blocks]
+            made[0].srcdata["feat"], made[-1].dstdata["label"] = x, self._labels(nodes)
+            return made[0].srcdata[dgl.NID], nodes, made
+        if self._options.form == "pyg":
+            from distgnn.interop.with_pyg import to_pyg
+
+            data = to_pyg(blocks, x)
+            data.y, data.total = self._labels(data.n_id), total
+            return data
+        return Examples(blocks, x, self._labels(nodes), nodes, total)
