@@ -1,116 +1,194 @@
-"""Chooses the feature columns of a table and streams them."""
+"""Chooses a table's feature columns and fits their encodings, or finds those fitted before."""
 
-from collections.abc import Iterator, Sequence
-
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 from distgnn import progress
 from distgnn.errors import UserError
-from distgnn.partitioner.sources import numbers
-from distgnn.partitioner.sources.numbers import is_numeric, matches
+from distgnn.partitioner.sources import categories, numbers, summary
+from distgnn.partitioner.sources.encoders import Feature, encoder, pieces
+from distgnn.partitioner.sources.samples import Sample, take_samples
 from distgnn.partitioner.sources.source import Features
-from distgnn.partitioner.sources.tables import TEXT, Table, listing
+from distgnn.partitioner.sources.survey import Survey, survey
+from distgnn.partitioner.sources.tables import Table, listing
+from distgnn.store.encoding import Encoding
 
 PIECE_BYTES = 32 << 20
 SAMPLE_ROWS = 1000
 
 
 def choose_features(
-    table: Table, wanted: Sequence[str] | None, taken: Sequence[str], nodes: int
+    table: Table,
+    wanted: Sequence[str] | None,
+    taken: Sequence[str],
+    nodes: int,
+    added: Sequence[str] = (),
+    codes: Sequence[str] = (),
+    mark_blanks: bool = False,
 ) -> Features:
-    """The `wanted` columns, by default all that hold numbers and are not `taken`."""
+    """The `wanted` columns, by default all that hold numbers and are not `taken`.
+
+    Args:
+        added: further columns.
+        codes: further columns, which are categories whatever they hold.
+        mark_blanks: add a feature for each column that has blanks.
+    """
+    codes = _named(table, codes, "--categories", taken)
+    names = _named(table, wanted or (), "--features", taken)
+    names += [*_named(table, added, "--add-features", taken), *codes]
+    used = {*taken, *names}
+    others = [name for name in table.named if name not in used]
+    samples = take_samples(table, list(dict.fromkeys(names + others)), SAMPLE_ROWS)
     if wanted is None:
-        names = [name for name in table.named if name not in taken]
-    else:
-        names = [table.require(name, "Correct --features.") for name in wanted]
-        if len({*names, *taken}) < len(names) + len(taken):
-            raise UserError(
-                f"--features names a column of {table.path} twice, or its id, label or split. "
-                "Name each feature once, and nothing else."
-            )
-    samples = _samples(table, [name for name in names if _may_be_feature(table.types[name])])
-    forms = {name: form for name, sample in samples.items() if (form := _form(sample))}
-    if wanted is not None and (others := [name for name in names if name not in forms]):
-        raise UserError(
-            f"{table.path}: the column {others[0]!r} holds no numbers, booleans or vectors. "
-            "Encode it as numbers, or take it out of --features."
-        )
-    widths = {name: _width(samples[name], forms[name]) for name in names if name in forms}
-    # `1,234` proves nothing, and between commas `1,5` may as well be a vector.
-    comma = table.separator not in (None, ",") and any(
-        matches(samples[name], r"[-+]?((0|\d{4,}),\d+|\d*,(\d\d?|\d{4,}))(e.*)?").any()
-        for name, form in forms.items()
-        if form == "number"
+        names = [name for name in others if samples[name].is_numeric] + names
+    kinds = {name: _kind(table, name, samples[name], name in codes) for name in names}
+    found = _survey(
+        table, {n: k for n, k in kinds.items() if mark_blanks or k != "number"}, samples
     )
-    total = sum(widths.values())
 
-    def stream() -> Iterator[NDArray[np.float32]]:
-        count = 0
-        for batch in table.batches(list(widths), max(1, PIECE_BYTES // (4 * total))):
-            blocks = [
-                numbers.matrix(cells, width, forms[cells.column] == "vector", comma)
-                for cells, width in zip(batch, widths.values(), strict=True)
-            ]
-            count += len(blocks[0])
-            if count > nodes:
-                break
-            yield _side_by_side(blocks)
-        if count != nodes:
+    # Folding a name that another column shares would lose which of the two is meant.
+    shared = Counter(map(str.casefold, table.types))
+    saved = {name: name if shared[name.casefold()] > 1 else name.casefold() for name in kinds}
+    chosen = {saved[n]: _fit(table, n, kind, samples[n], found) for n, kind in kinds.items()}
+    for name in (name for name in kinds if found.blanks[name] and mark_blanks):
+        flag = f"{saved[name]} is blank"
+        while flag in chosen:
+            flag += "_"
+        chosen[flag] = Feature(name, 1, Encoding("blank", of=saved[name]))
+    features = _encode(table, chosen, samples, found, nodes)
+    summary.report_left_out([n for n in table.types if n not in kinds and n not in taken], samples)
+    return features
+
+
+def reuse_features(
+    table: Table,
+    columns: Sequence[tuple[str, int]],
+    encodings: Mapping[str, Encoding],
+    taken: Sequence[str],
+    nodes: int,
+) -> Features:
+    """The fitted `columns` for other nodes. Those that come from the edges are left out."""
+    made = {name for name, encoding in encodings.items() if encoding.kind == "structure"}
+    columns = tuple((name, width) for name, width in columns if name not in made)
+    if len(columns) == 1 and not encodings and _find(table, columns[0][0]) is None:
+        chosen = _stand_ins(table, *columns[0], taken)
+    else:
+        chosen = _find_fitted(table, columns, encodings)
+    read = [f for f in chosen.values() if not (f.encoding and f.encoding.kind == "blank")]
+    samples = take_samples(table, [feature.source for feature in read], SAMPLE_ROWS)
+    for source, width, encoding in read:
+        if not encoding and samples[source].has_other_width(width):
             raise UserError(
-                f"{table.path} does not have one row for each of the {nodes:,} nodes. "
-                "It is cut off, or changed while it was read: copy it again."
+                f"{table.path}: the column {source!r} holds {samples[source].width:,} numbers a "
+                f"row, and the model was trained on {width:,}. Export it as it was for training."
             )
-
-    shown = [name if width == 1 else f"{name}[{width}]" for name, width in widths.items()]
-    progress.say(f"Features: {listing(shown) or 'none'}" + " (with decimal commas)" * comma)
-    if left_out := [name for name in table.types if name not in widths and name not in taken]:
-        progress.say(f"Columns left out: {listing(left_out, 100)}")
-    if widths:
-        # Most bad columns show in the first piece, before minutes go into partitioning.
-        next(stream())
-    return Features(tuple(widths.items()), stream)
+    found = _survey(table, {f.source: f.encoding.kind if f.encoding else "" for f in read}, samples)
+    features = _encode(table, chosen, samples, found, nodes)
+    return features._replace(columns=tuple(columns))
 
 
-def _may_be_feature(kind: pa.DataType) -> bool:
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return is_numeric(kind) or kind in (pa.string(), pa.string_view(), TEXT)
+def _named(table: Table, names: Sequence[str], option: str, taken: Sequence[str]) -> list[str]:
+    found = [table.require(name, f"Correct {option}.") for name in names]
+    if len({*found, *taken}) < len(found) + len(taken):
+        raise UserError(
+            f"{option} names a column of {table.path} twice, or its id, label or split. "
+            "Name each feature once, and nothing else."
+        )
+    return found
 
 
-def _samples(table: Table, names: list[str]) -> dict[str, pa.Array]:
-    """The first values of each column that has any, however far down they begin."""
-    samples: dict[str, pa.Array] = {}
-    for batch in table.batches(names, SAMPLE_ROWS) if names else ():
-        for cells in (cells for cells in batch if cells.column not in samples):
-            values = cells.values.drop_null()
-            if values.type == TEXT:
-                values = pc.utf8_trim_whitespace(values)
-                values = values.filter(~matches(values, numbers.MISSING))
-            if len(values):
-                samples[cells.column] = values
-        if len(samples) == len(names):
-            break
-    return samples
+def _kind(table: Table, name: str, sample: Sample, is_code: bool) -> str:
+    if sample.form in ("blank", "other"):
+        cause = "is blank in every row"
+        if sample.form == "other":
+            cause = f"holds no numbers, vectors, dates or categories, but {table.types[name]}"
+        raise UserError(f"{table.path}: the column {name!r} {cause}. Do not name it as a feature.")
+    if is_code or sample.form == "text":
+        return "category"
+    return "date" if sample.form == "date" else "number"
 
 
-def _form(sample: pa.Array) -> str | None:
-    """What most of a column looks like, so that a few dirty cells cannot make it text."""
-    if sample.type != TEXT:
-        return "typed"
-    forms = {"number": f"{numbers.NUMBER}|{numbers.BOOLEAN}", "vector": numbers.VECTOR}
-    return next((form for form in forms if matches(sample, forms[form]).mean() >= 0.5), None)
+def _survey(table: Table, kinds: Mapping[str, str], samples: Mapping[str, Sample]) -> Survey:
+    entries = sum(samples[name].entries for name in kinds)
+    return survey(table, kinds, max(1, PIECE_BYTES // int(8 * entries + 64)))
 
 
-def _width(sample: pa.Array, form: str) -> int:
-    found = numbers.widths(numbers.split_vectors(sample) if form == "vector" else sample)
-    sizes, counts = np.unique(found, return_counts=True)
-    return max(1, int(sizes[counts.argmax()]))
+def _fit(table: Table, name: str, kind: str, sample: Sample, found: Survey) -> Feature:
+    if kind != "category":
+        return Feature(name, sample.width, Encoding("date") if kind == "date" else None)
+    counts = found.values[name]
+    known = categories.fit(list(counts))
+    if categories.nearly_all_distinct(len(known), filled := sum(map(counts.__getitem__, known))):
+        raise UserError(
+            f"{table.path}: the column {name!r} has {len(known):,} distinct values in {filled:,} "
+            f"rows, such as {known[0]!r:.80}, so it holds names or free text and no categories. "
+            "Do not name it as a feature, or turn it into a vector first."
+        )
+    if len(set(map(str.casefold, known))) < len(known):
+        progress.say(f"Some categories of {name!r} differ only in letter case; they stay separate")
+    return Feature(name, len(known), Encoding("category", known))
 
 
-def _side_by_side(blocks: list[NDArray[np.float32]]) -> NDArray[np.float32]:
-    if len(blocks) > 1 and all(block.shape[1] == 1 for block in blocks):
-        # One transposition is several times faster than a strided write for each column.
-        return np.ascontiguousarray(np.concatenate([block.T for block in blocks]).T)
-    return np.concatenate(blocks, axis=1)
+def _find(table: Table, name: str) -> str | None:
+    """By name alone: a saved name such as `3` is no column's number."""
+    found = table.find(name)
+    return found if found and found.casefold() == name.casefold() else None
+
+
+def _find_fitted(
+    table: Table, columns: Sequence[tuple[str, int]], encodings: Mapping[str, Encoding]
+) -> dict[str, Feature]:
+    flags = {name: encoding.of for name, encoding in encodings.items() if encoding.kind == "blank"}
+    sources: dict[str, str] = {}
+    # Exact names go first, so that `x` cannot stand in for `X` too.
+    for name in sorted(
+        (n for n, _ in columns if n not in flags), key=lambda n: n not in table.types
+    ):
+        if (source := _find(table, name)) and source not in sources.values():
+            sources[name] = source
+    if missing := [repr(name) for name, _ in columns if name not in sources and name not in flags]:
+        raise _lacking(table, listing(missing))
+    return {n: Feature(sources[flags.get(n, n)], width, encodings.get(n)) for n, width in columns}
+
+
+def _stand_ins(table: Table, name: str, width: int, taken: Sequence[str]) -> dict[str, Feature]:
+    """The table's numeric columns, in place of a vector that came from an array."""
+    samples = take_samples(table, [n for n in table.named if n not in taken], SAMPLE_ROWS)
+    for forms in (("number", "vector"), ("number", "vector", "blank")):
+        chosen = {n: Feature(n, s.width) for n, s in samples.items() if s.form in forms}
+        if width > 1 and sum(feature.width for feature in chosen.values()) == width:
+            progress.say(f"{table.path} has no column {name!r}: its numeric columns stand for it")
+            return chosen
+    raise _lacking(table, repr(name) + f" ({width:,} numbers a row)" * (width > 1))
+
+
+def _lacking(table: Table, names: str) -> UserError:
+    return UserError(
+        f"{table.path} has no column {names}, only {listing([*map(repr, table.types)])}. "
+        "Give new nodes every feature column that the model was trained on, blank if unknown."
+    )
+
+
+def _encode(
+    table: Table,
+    chosen: Mapping[str, Feature],
+    samples: Mapping[str, Sample],
+    found: Survey,
+    nodes: int,
+) -> Features:
+    plain = (samples[f.source] for f in chosen.values() if f.width == 1 and not f.encoding)
+    # Between commas, `1,5` may as well be a vector.
+    comma = table.separator not in (None, ",") and any(
+        numbers.has_decimal_comma(sample.values) for sample in plain if sample.form == "number"
+    )
+    summary.report_features(list(chosen.values()), samples, found, comma)
+    if not chosen:
+        return Features()
+
+    encoders = [encoder(f, samples[f.source], found.day_first, comma) for f in chosen.values()]
+    stream = partial(pieces, table, encoders, nodes, PIECE_BYTES)
+    # Most bad columns show in the first piece, before minutes go into partitioning.
+    next(stream())
+    columns = tuple((name, feature.width) for name, feature in chosen.items())
+    return Features(columns, stream, {n: f.encoding for n, f in chosen.items() if f.encoding})

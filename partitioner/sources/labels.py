@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from distgnn import progress
 from distgnn.partitioner.sources.ids import integers, joined
-from distgnn.partitioner.sources.numbers import MISSING, NUMBER, matches
+from distgnn.partitioner.sources.numbers import MISSING, NO_NAME, NUMBER, matches
 from distgnn.partitioner.sources.tables import TEXT, Cells
 
 _NOT_A_CLASS = (
@@ -29,7 +29,7 @@ def read_labels(pieces: list[Cells], untyped: bool) -> pa.Array | None:
     # Beside other names `NA` may be a class; beside numbers or booleans it cannot.
     absent, number = matches(text, MISSING), matches(text, NUMBER + "|-?inf")
     numeric, boolean = (absent | number).all(), (absent | matches(text, "true|false")).all()
-    missing = absent if numeric or boolean else matches(text, r"|nan|null|\\n|#n/a")
+    missing = absent if numeric or boolean else matches(text, NO_NAME)
     # Lists, and a spreadsheet's errors such as `#DIV/0!`.
     bad = matches(text, r"\[.*\]|#(div/0|ref|value|num|null)!|#name\?")
     if numeric and pa.types.is_floating(classes.type):

@@ -1,5 +1,8 @@
 """Reads a node table: ids, labels, split and the choice of features."""
 
+import itertools
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +13,7 @@ from numpy.typing import NDArray
 from distgnn import progress
 from distgnn.errors import UserError
 from distgnn.partitioner.options import NodeColumns
-from distgnn.partitioner.sources.features import choose_features
+from distgnn.partitioner.sources.features import choose_features, reuse_features
 from distgnn.partitioner.sources.ids import (
     Index,
     check_count,
@@ -20,9 +23,10 @@ from distgnn.partitioner.sources.ids import (
     report_text_ids,
 )
 from distgnn.partitioner.sources.labels import read_labels
-from distgnn.partitioner.sources.numbers import MISSING, matches
+from distgnn.partitioner.sources.numbers import MISSING, floats, matches
 from distgnn.partitioner.sources.source import Features
 from distgnn.partitioner.sources.tables import TEXT, Cells, Table
+from distgnn.store.encoding import Encoding
 from distgnn.store.format import SPLITS
 
 _SPLIT_CODES = {name: code for code, name in enumerate(SPLITS)}
@@ -39,33 +43,95 @@ class Nodes:
 
 
 def read_nodes(table: Table, columns: NodeColumns) -> Nodes:
-    label, features = columns.label, columns.features
+    id_column, label, split_column = _roles(table, columns)
+    masks = {
+        n: code for n, code in _masks(table).items() if n not in (id_column, label, split_column)
+    }
+    taken = [name for name in (id_column, label, split_column, *masks) if name]
+    if label and columns.label is None and pa.types.is_nested(table.types[label]):
+        progress.say(f"Labels: none, as {label!r} holds lists and only single classes are read")
+        label = None
+    splits = [split_column] if split_column else list(masks)
+    progress.say(
+        f"Node columns: id {id_column!r}, label {repr(label) if label else 'none'}, "
+        f"split {', '.join(map(repr, splits)) or 'none'}"
+    )
+
+    cells = _scan(table, [id_column, *filter(None, [label]), *splits])
+    ids, index = _read_ids(cells[id_column], table)
+    labels = read_labels(cells[label], bool(table.separator)) if label else None
+    split = _read_split(cells[split_column]) if split_column else _read_masks(cells, masks, ids)
+    features = choose_features(
+        table, columns.features, taken, len(ids), columns.add_features, columns.categories, True
+    )
+    return Nodes(ids, index, labels, split, features)
+
+
+def read_new_nodes(
+    table: Table,
+    id: str | None,
+    columns: Sequence[tuple[str, int]],
+    encodings: Mapping[str, Encoding],
+) -> Nodes:
+    """Nodes with no labels or split, whose features are encoded as `columns` were when fitted."""
+    id_column, label, split_column = _roles(table, NodeColumns(id=id))
+    progress.say(f"Node columns: id {id_column!r}")
+    ids, index = _read_ids(_scan(table, [id_column])[id_column], table)
+    taken = [name for name in (id_column, label, split_column, *_masks(table)) if name]
+    return Nodes(ids, index, None, None, reuse_features(table, columns, encodings, taken, len(ids)))
+
+
+def _roles(table: Table, columns: NodeColumns) -> tuple[str, str | None, str | None]:
+    """The columns of the id, the label and the split."""
+    given = {"id": columns.id, "label": columns.label, "split": columns.split}
+    found = {
+        role: table.require(name, f"Correct --{role}.")
+        for role, name in given.items()
+        if name is not None
+    }
+    found = {"id": found.get("id") or _usual_id(table)} | found
+    for (first, name), (second, other) in itertools.combinations(found.items(), 2):
+        if name == other:
+            raise UserError(
+                f"{table.path}: {name!r} is the {first}, and cannot be the {second} too. "
+                f"Correct --{second}."
+            )
+    for role in ("label", "split"):
+        if role not in found and (usual := table.find(role)) and usual not in found.values():
+            found[role] = usual
+    return found["id"], found.get("label"), found.get("split")
+
+
+def _usual_id(table: Table) -> str:
+    if found := table.find("id"):
+        return found
+    names = list(table.types)
+    usual = [name for name in names if re.fullmatch(r"node([_ ]?id)?", name, re.IGNORECASE)]
+    if len(usual) == 1:
+        return usual[0]
+    if names == [f"column {at + 1}" for at in range(len(names))]:
+        return names[0]
+    return table.require("id", "Name the column of node ids with --id.")
+
+
+def _masks(table: Table) -> dict[str, int]:
+    """The columns such as `train_mask`, each with its split."""
+    found = ((table.find(f"{name}_mask"), code) for name, code in _SPLIT_CODES.items())
+    return {name: code for name, code in found if name}
+
+
+def _scan(table: Table, names: list[str]) -> dict[str, list[Cells]]:
     if table.rows is not None:
         check_count(table.rows, table.path)
-    id_column = table.require("id", "A node table needs a header that names its id column `id`.")
-    chosen = label is not None
-    label = table.find("label") if label is None else table.require(label, "Correct --label.")
-    split_column = table.find("split")
-    roles = [name for name in (id_column, label, split_column) if name]
-    if len(set(roles)) < len(roles):
-        raise UserError(f"{table.path}: {label!r} cannot be the label too. Correct --label.")
-
-    cells: dict[str, list[Cells]] = {name: [] for name in roles}
+    cells: dict[str, list[Cells]] = {name: [] for name in names}
     count = 0
-    for batch in table.scan(roles):
+    for batch in table.scan(names):
         count += len(batch[0].values)
         check_count(count, table.path)
         for piece in batch:
             cells[piece.column].append(piece)
     check_count(count, table.path)
-
-    ids, index = _read_ids(cells[id_column], table)
-    if label and not chosen and pa.types.is_nested(table.types[label]):
-        progress.say(f"Labels: none, as {label!r} holds lists and only single classes are read")
-        label = None
-    labels = read_labels(cells[label], bool(table.separator)) if label else None
-    split = _read_split(cells[split_column]) if split_column else None
-    return Nodes(ids, index, labels, split, choose_features(table, features, roles, count))
+    return cells
 
 
 def _read_ids(pieces: list[Cells], table: Table) -> tuple[pa.Array, Index]:
@@ -104,3 +170,28 @@ def _read_split(pieces: list[Cells]) -> NDArray[np.int8] | None:
         found.append(codes.take(rows))
     split = np.concatenate(found)
     return split if split.max() >= 0 else None
+
+
+def _read_masks(
+    cells: Mapping[str, list[Cells]], masks: Mapping[str, int], ids: pa.Array
+) -> NDArray[np.int8] | None:
+    if not masks:
+        return None
+    member = np.zeros((len(SPLITS), len(ids)), bool)
+    for name, code in masks.items():
+        member[code] |= np.concatenate([_read_mask(piece) for piece in cells[name]])
+    if len(twice := np.flatnonzero(member.sum(axis=0) > 1)):
+        raise UserError(
+            f"{cells[next(iter(masks))][0].path}: the masks put the node "
+            f"{ids[twice[0]].as_py()!r:.80} in two splits (such nodes in all: {len(twice):,}). "
+            "Keep each node in one."
+        )
+    split = np.where(member.any(axis=0), member.argmax(axis=0), -1).astype(np.int8)
+    return split if member.any() else None
+
+
+def _read_mask(cells: Cells) -> NDArray[np.bool_]:
+    values = floats(cells.values)
+    problem = "is not true or false. Write one of them, or 1 or 0, or leave the cell blank."
+    cells.refuse(~(np.isin(values, (0, 1)) | np.isnan(values)), problem)
+    return values == 1

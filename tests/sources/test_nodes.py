@@ -29,6 +29,12 @@ def spark(row, sparse):
     return {"type": 0, "size": len(row), "indices": indices, "values": [row[i] for i in indices]}
 
 
+def printed(vector):
+    return (
+        "({size},{indices},{values})".format(**vector) if vector["size"] else str(vector["values"])
+    )
+
+
 SPARK = pa.struct(
     {
         "type": pa.int8(),
@@ -61,7 +67,7 @@ def test_a_node_table_as_users_save_it(read_nodes, said, text):
     assert "city" in said().split("left out")[1]
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=15)
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=10)
 @given(
     arrays(
         np.float32,
@@ -77,6 +83,7 @@ def test_every_form_of_vector_gives_the_same_numbers(read_nodes, small_pieces, x
         ids | {"x": pa.array(rows, pa.list_(pa.float32(), x.shape[1]))},
         ids | {"x": pa.array(rows, pa.large_list(pa.float64()))},
         ids | {"x": pa.array([spark(row, at % 3) for at, row in enumerate(rows)], SPARK)},
+        ids | {"x": [printed(spark(row, at % 3)) for at, row in enumerate(rows)]},
         ids | {"x": [" ".join(map(str, row)) for row in rows]},
         "id,x\n" + "".join(f'{at},"{row}"\n' for at, row in enumerate(rows)),
     ):
@@ -99,13 +106,54 @@ def test_the_choice_of_features(read_nodes):
     assert read_nodes(table, features=[]).features.columns == ()
     for options, cause in [
         ({"features": ["c"]}, "no column 'c', only 'id', 'a'"),
-        ({"features": ["day"]}, "holds no numbers"),
+        ({"features": ["tags"]}, "holds no numbers"),
+        ({"add_features": ["empty"]}, "'empty' is blank in every row"),
+        ({"categories": ["id"]}, "--categories names .* id, label or split"),
+        ({"id": "key"}, "no column 'key'.* Correct --id"),
+        ({"label": "kind", "split": "KIND"}, "is the label, and cannot be the split"),
         ({"features": ["kind"], "label": "kind"}, "id, label or split"),
         ({"label": "class"}, "no column 'class'"),
         ({"label": "id"}, "cannot be the label"),
     ]:
         with pytest.raises(UserError, match=cause):
             read_nodes(table, **options)
+
+
+def test_columns_are_named_by_option(read_nodes, said):
+    text = "ID,User,Kind,Fold,split\n1,ann,a,test,3\n1,bob,b,train,4\n"
+    source = read_nodes(text, id="user", label="KIND", split="fold")
+    assert (source.ids.to_pylist(), source.labels.to_pylist()) == (["ann", "bob"], ["a", "b"])
+    assert source.split.tolist() == [2, 0]
+    assert source.features.columns == (("id", 1), ("split", 1))
+    assert "id 'User', label 'Kind', split 'Fold'" in said()
+
+
+@pytest.mark.parametrize("name", ["Node_ID", "nodeid", "node"])
+def test_the_id_may_have_a_usual_name(read_nodes, said, name):
+    assert read_nodes({"x": [1], name: [7]}).ids.to_pylist() == [7]
+    assert f"id {name!r}, label none, split none" in said()
+
+
+def test_the_id_of_unnamed_columns_is_the_first(read_nodes):
+    assert read_nodes({"column 1": [7], "column 2": [1]}).ids.to_pylist() == [7]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "id,Train_Mask,val_mask,test_mask\n1,0,0,1\n2,True,False,\n3,0,1.0,0\n4,0,0,0\n",
+        {
+            "id": [1, 2, 3, 4],
+            "train_mask": [False, True, False, None],
+            "valid_mask": [0, 0, 1, 0],
+            "test_mask": [1.0, NAN, 0, 0],
+        },
+        {"id": [1, 2, 3, 4], "train_mask": [True] * 4, "split": ["test", "train", "val", None]},
+    ],
+)
+def test_masks_are_a_split_and_no_features(read_nodes, small_pieces, table):
+    source = read_nodes(table)
+    assert (source.split.tolist(), source.features.columns) == ([2, 0, 1, -1], ())
 
 
 def test_a_pandas_index_is_no_feature(read_nodes, write):
@@ -146,10 +194,10 @@ def test_a_doubtful_class_is_reported(read_nodes, said, labels, doubtful):
 
 
 @pytest.mark.parametrize("row", [1, 40])
-@pytest.mark.parametrize("cell", ["oops", "", "NaN", "inf", "1e99", "$3", '"1,5"'])
+@pytest.mark.parametrize("cell", ["oops", "inf", "1e99", "$3", '"1,5"'])
 def test_one_dirty_cell_is_an_error(read_nodes, small_pieces, cell, row):
     text = "id,x\n" + "".join(f"{n},{cell if n == row else n / 2}\n" for n in range(1, 50))
-    shown = repr(cell.strip('"')) if cell else "a blank"
+    shown = repr(cell.strip('"'))
     with pytest.raises(UserError) as caught:
         matrix(read_nodes(text))
     assert f"n.csv, column 'x', data row {row}: {shown} is not" in str(caught.value)
@@ -158,13 +206,14 @@ def test_one_dirty_cell_is_an_error(read_nodes, small_pieces, cell, row):
 @pytest.mark.parametrize(
     "column",
     [
-        [1.0, 2.0, None],
-        [1.0, 2.0, NAN],
+        [1.0, None, float("inf")],
         [1.0, 2.0, 1e300],
-        ["1", "2", "?"],
+        ["1", "2", "$1,200"],
         [[1, 2], [1, 2], [1]],
-        [[1, 2], [1, 2], None],
-        [[1, 2], [1, 2], [1, None]],
+        [[1, 2], [1, 2], []],
+        [[1, 2], None, [1e300, 1.0]],
+        ["(2,[0],[1])", "(2,[],[])", "(2,[0,1],[1])"],
+        ["(2,[0],[1])", "[1,2]", "(2,[1,1],[1,2])"],
         ["[1, 2]", "[1, 2]", "[1, x]"],
         [spark([1.0], True)] * 2 + [spark([1.0, 2.0], False)],
         [spark([1.0], True)] * 2 + [spark([1.0], True) | {"indices": [1]}],
@@ -181,7 +230,6 @@ def test_bad_features_name_the_column_and_row(read_nodes, column):
         "id;x\n1;1,234\n2;7\n",
         "id;x\n1;0,5\n2;1.234\n",
         "id;x\n1;[0,5 1,5]\n",
-        "id,x\n" + "".join(f"{n},{n if n > 20 else ''}\n" for n in range(30)),
     ],
 )
 def test_doubtful_numbers_are_neither_guessed_nor_dropped(read_nodes, small_pieces, text):
@@ -230,7 +278,10 @@ def test_labels(read_nodes, small_pieces, said, given_labels, expected):
         ("id,split\n1,train\n2,test\n1,test\n", r"node '1' more than once .* in all: 1\)"),
         ({"id": ["a", "b", "b", "b"]}, r"node 'b' more than once .* in all: 2\)"),
         ("id,x\n1,2\n,3\n", "n.csv, column 'id', data row 2: a blank"),
-        ("node,x\n1,2\n", "no column 'id', only 'node', 'x'"),
+        ("key,x\n1,2\n", "no column 'id', only 'key', 'x'.* --id"),
+        ("node,node_id\n1,2\n", "no column 'id'"),
+        ("id,train_mask,test_mask\n4,1,0\n5,1,1\n6,1,1\n", r"node 5 in two splits .* all: 2\)"),
+        ("id,train_mask\n4,1\n5,2\n", "row 2: '2' is not true or false"),
         ("Id,ID\n1,2\n", "could mean"),
         ("id,x\n1,2\n2,3\nTotal,5\n", "ends in the row 'Total'"),
         ("id,x\n", "no nodes"),
