@@ -55,6 +55,8 @@ def read_nodes(table: Table, columns: NodeColumns) -> Nodes:
     progress.say(
         f"Node columns: id {id_column!r}, label {repr(label) if label else 'none'}, "
         f"split {', '.join(map(repr, splits)) or 'none'}"
+        + ". If a column holds the label, name it with --label"
+        * (not label)
     )
 
     cells = _scan(table, [id_column, *filter(None, [label]), *splits])

@@ -43,6 +43,8 @@ def is_number(kind: pa.DataType) -> bool:
 
 def is_blank(values: pa.Array) -> NDArray[np.bool_]:
     """Which values are null, NaN, or text such as `NA`."""
+    if values.type == TEXT and (parsed := quick_cast(values, pa.float32())) is not None:
+        return np.isnan(parsed.to_numpy(zero_copy_only=False))
     blank = np.array(pc.is_null(values, nan_is_null=True))
     if values.type == TEXT:
         text = pc.utf8_trim_whitespace(values)
@@ -93,7 +95,7 @@ def floats(values: pa.Array, comma: bool = False) -> NDArray[np.float32]:
         # A point beside decimal commas may group thousands, so it must not parse.
         values = pc.replace_substring(pc.replace_substring(values, ".", "!"), ",", ".")
     if (parsed := quick_cast(values, pa.float32())) is None:
-        values = without_blanks(values)
+        values = pc.replace_substring(without_blanks(values), "\N{MINUS SIGN}", "-")
         parsed = quick_cast(values, pa.float32())
     if parsed is not None:
         return parsed.to_numpy(zero_copy_only=False)

@@ -149,6 +149,7 @@ def test_many_categories_are_sparse_and_names_are_refused(read_column, said):
         (True, None, [1]),
         ("yes", "", [1]),
         ("2", " NA ", [2]),
+        ("\N{MINUS SIGN}2", "nan", [-2]),
         (date(1970, 1, 3), None, [2]),
         ("3 Jan 1970", "NaT", [2]),
         ([1, 2], None, [1, 2]),
@@ -199,6 +200,14 @@ def test_wide_vectors_cost_their_entries_only(read_nodes, as_text):
     expected.append([(0, 3), (size + 2, 1)])
     assert np.diff(piece.indptr).tolist() == [*map(len, expected)]
     np.testing.assert_array_equal(np.c_[piece.indices, piece.data], np.concatenate(expected))
+
+
+def test_shuffled_rows_stay_aligned(read_nodes, small_pieces):
+    ids = np.random.default_rng(0).permutation(12).tolist()
+    rows = (f"{n},{n % 2},{n / 2},1970-01-{n + 1:02},c{n % 3}\n" for n in ids)
+    source = read_nodes("id,label,x,day,c\n" + "".join(rows), add_features=["day", "c"])
+    assert (source.ids.to_pylist(), source.labels.to_pylist()) == (ids, [n % 2 for n in ids])
+    same(source, [[n / 2, n, *np.eye(3)[n % 3]] for n in ids])
 
 
 def test_names_are_folded_unless_they_would_collide(read_nodes, read_new):
