@@ -150,7 +150,7 @@ def test_a_resumed_run_with_dropout_equals_an_unbroken_one(store, tmp_path, monk
     for run, steps in [("whole", 6), ("parts", 3), ("parts", 6)]:
         distgnn.train(store, tmp_path / run, **options | {"max_steps": steps})
     torch.testing.assert_close(outcome(tmp_path / "parts"), outcome(tmp_path / "whole"))
-    with pytest.raises(UserError, match=r"hidden_channels=8.*not .*hidden_channels=9"):
+    with pytest.raises(UserError, match=r"hidden=8.*not .*hidden=9"):
         distgnn.train(store, tmp_path / "parts", **options | {"hidden": 9})
 
 
@@ -196,7 +196,7 @@ def test_a_model_object_is_where_training_starts_and_stays_as_it_was(store, tmp_
         (lambda a, width, b: None, {}, "needs the argument 'width'"),
         (lambda: 3, {}, "makes a int, not"),
         (lambda: gcn(12, 7), {}, r"returns \(35, 7\) .* 3 classes"),
-        (lambda: gcn(5, 3), {}, r"own_models.py, line \d+\): RuntimeError: mat1"),
+        (lambda: gcn(5, 3), {}, r"own_models.py, line \d+\): RuntimeError: .*mat1"),
     ],
 )
 def test_a_model_that_cannot_train_is_refused_with_the_cause(

@@ -16,6 +16,7 @@ from distgnn.errors import UserError
 from distgnn.interop.adapter import Adapter
 from distgnn.interop.factory import Factory
 from distgnn.nn.architecture import Architecture
+from distgnn.options import flag
 
 
 def adapt(module: nn.Module, inputs: int, form: str | None = None) -> Adapter:
@@ -69,7 +70,10 @@ def examined(factory: Factory, shape: Architecture, given: set[str]) -> Architec
 
     `given` are the options that the user chose.
     """
-    shape = replace(shape, arguments=factory.arguments(vars(shape), given))
+    roles = factory.parameters(given)
+    if unused := given - roles.keys() - {"layers"}:
+        raise UserError(f"{factory.name} has no parameter for {flag(min(unused))}. Leave that out.")
+    shape = replace(shape, arguments={role: getattr(shape, role) for role in roles})
     with _blamed(factory), torch.random.fork_rng([]), torch.no_grad():
         model = _made(factory, shape).eval()
         depths = model.depths(shape.outputs)
@@ -85,13 +89,14 @@ def examined(factory: Factory, shape: Architecture, given: set[str]) -> Architec
     form = {"blocks": "our blocks", "dgl": "DGL blocks", "pyg": "PyG's x and edge_index"}[
         model.form
     ]
-    made = ", ".join(f"{name}={value}" for name, value in shape.arguments.items())
+    made = ", ".join(f"{roles[role]}={value}" for role, value in shape.arguments.items())
     progress.say(f"Model: {factory.name}({made}), on {form}, {shape.layers} hops")
     return replace(shape, form=model.form)
 
 
 def _made(factory: Factory, shape: Architecture) -> Adapter:
-    module = factory.resolve()(**shape.arguments)
+    values, roles = vars(shape) | shape.arguments, factory.parameters(shape.arguments)
+    module = factory.resolve()(**{name: values[role] for role, name in roles.items()})
     if not isinstance(module, nn.Module):
         raise UserError(f"it makes a {type(module).__name__}, not a torch.nn.Module")
     return adapt(module, shape.inputs, shape.form or None)

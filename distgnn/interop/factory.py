@@ -5,7 +5,7 @@ import inspect
 import pkgutil
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -78,8 +78,8 @@ class Factory:
             raise UserError(f"{self.name} must be a function or class that makes a model.")
         return Factory.of(found).resolve()
 
-    def arguments(self, values: Mapping[str, Any], given: set[str]) -> dict[str, Any]:
-        """`values` by role, under the parameters' own names. A default yields only to `given`."""
+    def parameters(self, given: Collection[str]) -> dict[str, str]:
+        """The parameter for each role that is to be passed. A default yields only to `given`."""
         parameters = inspect.signature(self.resolve()).parameters.values()
         roles: dict[str, str] = {}
         unknown = []
@@ -98,9 +98,4 @@ class Factory:
                 f"{self.name} needs the argument {unknown[0]!r}. Give it a default, or write a "
                 "function of `(inputs, outputs)` that makes the model, and name that."
             )
-        if unused := given - roles.keys() - {"layers"}:
-            raise UserError(
-                f"{self.name} has no parameter for --{min(unused).replace('_', '-')}. "
-                "Leave that option out."
-            )
-        return {name: values[role] for role, name in roles.items()}
+        return roles

@@ -10,7 +10,8 @@ class Architecture:
     """`hidden` is the whole width, which GAT shares among its `heads`.
 
     Attributes:
-        kind: one of `KINDS`, or the name of the user's factory, which is called with `arguments`.
+        kind: one of `KINDS`, or the name of the user's factory.
+        arguments: what that is passed, by the names of these fields.
         form: what the user's model takes: `blocks`, `dgl` or `pyg`. Empty for one of ours.
     """
 
