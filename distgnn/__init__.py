@@ -4,7 +4,7 @@ import pkgutil
 from typing import TYPE_CHECKING, Any
 
 from distgnn.errors import RunError, UserError
-from distgnn.launch.api import demo, generate, inspect, load, partition, predict, train
+from distgnn.launch.api import demo, generate, inspect, load, partition, predict, train, update
 from distgnn.launch.submit import JobError, job, submit
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ __all__ = [
     "predict",
     "submit",
     "train",
+    "update",
 ]
 _NEED_TORCH = {"adapt": "interop.adapting", "Loader": "training.loader"}
 

@@ -67,6 +67,16 @@ def partition(source: Any, out: Location, **options: Any) -> Result:
     return inspect(out)
 
 
+def update(store: Location, out: Location, **options: Any) -> Result:
+    """Give a store new features, labels or a new split, without clustering it again."""
+    from distgnn.partitioner import updating
+    from distgnn.partitioner.options import UpdateOptions
+
+    held = _held(options)
+    updating.update(locate(store), locate(out), parse(UpdateOptions, options), held)
+    return inspect(out)
+
+
 def inspect(folder: Location) -> Result:
     """Show a store's sizes, balance and cuts, or a run's settings and result."""
     from distgnn.partitioner.quality import describe

@@ -13,7 +13,7 @@ from distgnn.errors import RunError, UserError
 from distgnn.launch import api, submit
 from distgnn.launch.network import torchrun_rank
 from distgnn.options import flag
-from distgnn.partitioner.options import GenerateOptions, PartitionOptions
+from distgnn.partitioner.options import GenerateOptions, PartitionOptions, UpdateOptions
 from distgnn.training.options import PredictOptions, TrainOptions
 
 
@@ -31,9 +31,15 @@ COMMANDS = [
     Command(api.generate, None, "a new folder for the tables", GenerateOptions),
     Command(
         api.partition,
-        ("source", "an edge table, a folder with edges.* and nodes.*, or an OGB folder"),
+        ("source", "an edge table, a graph file, a folder with edges.* and nodes.*, or an OGB one"),
         "the folder of the store",
         PartitionOptions,
+    ),
+    Command(
+        api.update,
+        ("store", "written by `partition`"),
+        "the folder of the new store",
+        UpdateOptions,
     ),
     Command(api.inspect, ("folder", "a store or a run"), None),
     Command(api.train, ("store", "written by `partition`"), "the folder of the run", TrainOptions),

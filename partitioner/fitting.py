@@ -87,12 +87,17 @@ def choose_split(source: Source, seed: int) -> NDArray[np.int8]:
         if dropped := np.count_nonzero(split != source.split):
             progress.say(f"{dropped:,} nodes have a split but no label, and are left out of it")
         return split
-    order = np.argsort(hashing.draw(hashing.key(seed, hashing.Purpose.SPLIT), labelled))
-    held = int(HELD_OUT * len(labelled))
-    counts = [len(labelled) - 2 * held, held, held]
-    split[labelled[order]] = np.repeat([0, 1, 2], counts)
-    drawn = ", ".join(f"{count:,} {name}" for count, name in zip(counts, SPLITS, strict=True))
-    progress.say(f"No split is given, so one is drawn with seed {seed}: {drawn}")
+    split[labelled] = drawn_split(labelled, seed)
+    return split
+
+
+def drawn_split(nodes: NDArray[np.intp], seed: int) -> NDArray[np.int8]:
+    order = np.argsort(hashing.draw(hashing.key(seed, hashing.Purpose.SPLIT), nodes))
+    held, split = int(HELD_OUT * len(nodes)), np.empty(len(nodes), np.int8)
+    counts = [len(nodes) - 2 * held, held, held]
+    split[order] = np.repeat([0, 1, 2], counts)
+    sizes = ", ".join(f"{count:,} {name}" for count, name in zip(counts, SPLITS, strict=True))
+    progress.say(f"No split is given, so one is drawn with seed {seed}: {sizes}")
     return split
 
 

@@ -12,7 +12,7 @@ from distgnn.options import option, seed_option
 class NodeColumns:
     id: str | None = option(None, "the node table's id column (default: id)")
     label: str | None = option(None, "the label column (default: label)")
-    split: str | None = option(None, "the split column (default: split)")
+    split: str | None = option(None, "the split column (default: split, or train_mask etc.)")
     features: tuple[str, ...] | None = option(
         None, "the feature columns (default: every other numeric or vector column)"
     )
@@ -54,6 +54,13 @@ class PartitionOptions(Columns):
             raise UserError(
                 "--assignment decides the clusters. Leave out --clusters and --plain-metis."
             )
+
+
+@dataclass(frozen=True)
+class UpdateOptions(NodeColumns):
+    nodes: Path | None = option(None, "a table with ids, and new features, labels or a split")
+    seed: int = seed_option()
+    overwrite: bool = option(False, "replace the store that is at --out, which may be STORE")
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,10 @@ LEAST_SHARED_MEMORY = 101_376
 
 
 def launch_all():
-    kernels, block = backends.triton_kernels(), random_block(0, 40, 40)
+    kernels, block = (
+        backends.triton_kernels(),
+        random_block(0, 40, 40, weighted=sys.argv[1] == "80"),
+    )
     backends.of = lambda _: kernels
     edges = block.indptr, block.indices, block.dst_rows
     for shared, inside in [(False, torch.ones(40, dtype=torch.bool)), (True, None)]:

@@ -66,6 +66,15 @@ def store(tmp_path_factory, cache):
 
 
 @pytest.fixture(scope="session")
+def weighted(tmp_path_factory, cache):
+    """The same graph with edge weights, in 4 shards."""
+    folder, (edges, nodes) = tmp_path_factory.mktemp("weighted"), community_tables()
+    edges["weight"] = np.random.default_rng(0).exponential(50, len(edges["src"]))
+    distgnn.partition(write_dataset(folder / "source", edges, nodes), folder / "store")
+    return folder / "store"
+
+
+@pytest.fixture(scope="session")
 def bags(tmp_path_factory, cache):
     """The same graph with 200 sparse features, in 4 shards."""
     folder, (edges, nodes) = tmp_path_factory.mktemp("bags"), community_tables()

@@ -13,7 +13,7 @@ from distgnn.store.format import open_store
 from distgnn.store.graph import Graph
 
 
-def random_block(seed, sources=40, destinations=25, longest=9):
+def random_block(seed, sources=40, destinations=25, longest=9, weighted=False):
     """A sampled block with empty rows, one hub, and destinations scattered among the sources."""
     rng = np.random.default_rng(seed)
     counts = rng.integers(0, longest + 1, destinations)
@@ -28,6 +28,7 @@ def random_block(seed, sources=40, destinations=25, longest=9):
         dst_ids=torch.tensor(rng.integers(0, 2**31, destinations), dtype=torch.int32),
         dst_degree=torch.tensor(counts + rng.integers(0, 4, destinations), dtype=torch.int32),
         src_norm=torch.tensor(rng.uniform(0.1, 1, sources), dtype=torch.float32),
+        weights=torch.tensor(rng.uniform(0.1, 3, counts.sum())).float() if weighted else None,
         key=seed,
     )
 

@@ -23,11 +23,11 @@ shapes = pytest.mark.parametrize(
     ("shape", "width"),
     [
         (EMPTY_ROWS_AND_A_HUB, 47),
-        ({"sources": 12, "destinations": 5}, 300),
+        ({"sources": 12, "destinations": 5, "weighted": True}, 300),
         (NO_EDGES, 1),
         (NO_ROWS, 3),
     ],
-    ids=["hub", "wide", "no edges", "no rows"],
+    ids=["hub", "wide and weighted", "no edges", "no rows"],
 )
 
 

@@ -9,6 +9,7 @@ from cards import PLACES, needs_card, running_in
 from graphs import (
     assert_same_predictions,
     assert_same_run,
+    community_tables,
     outcome,
 )
 from ranks import one_on_the_first_host, ranks, train_with_ddp_alone, two
@@ -52,6 +53,15 @@ def trained(store, run, **options):
     hardware = {name: options[name] for name in {"device", "gpu_memory"} & set(options)}
     distgnn.predict(run, run / "out.parquet", embeddings=True, overwrite=True, **hardware)
     return result
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("model", ["gat", "torch_geometric.nn:GCN"])
+def test_weighted_edges_and_own_models(place, model, partition, tmp_path):
+    edges, nodes = community_tables(NODES, degree=4, width=WIDTH)
+    store = partition(edges | {"weight": 1 + edges["src"] % 5}, nodes)
+    own = {"heads": None} if ":" in model else {}
+    assert_as_on_the_cpu(place, store, tmp_path, model=model, **NEIGHBOR | own | {"batch_size": 48})
 
 
 def assert_as_on_the_cpu(place, store, folder, gpu_memory=EVERYTHING, **options):

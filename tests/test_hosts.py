@@ -101,6 +101,23 @@ def test_text_ids_a_hub_and_classes_that_some_hosts_lack(on_hosts, partition, tm
     assert_same_predictions(many / "out.parquet", one / "out.parquet")
 
 
+@pytest.mark.parametrize("model", ["gcn", "examples.custom_loop:Net"])
+def test_weights_travel_with_their_edges_to_any_model(on_hosts, weighted, tmp_path, model):
+    one, many, memory = (
+        tmp_path / "one",
+        tmp_path / "many",
+        memory_for(weighted, FOUR, "some edges"),
+    )
+    options = {"model": model, "fanout": "3,2", "batch_size": 3, "max_steps": 8, "device": "cpu"}
+    distgnn.train(weighted, one, **options)
+    distgnn.predict(one, one / "out.parquet", embeddings=True)
+    result, *_ = on_hosts(FOUR, distgnn.train, weighted, many, memory=memory, **options)
+    on_hosts(FOUR, distgnn.predict, many, many / "out.parquet", embeddings=True, memory=memory)
+    assert_same_run(many, one)
+    assert_same_predictions(many / "out.parquet", one / "out.parquet")
+    assert result["traffic"]["remote_lists"] > 0
+
+
 def test_wide_features_are_narrowed_by_their_owners(on_hosts, bags, tmp_path):
     one, many = tmp_path / "one", tmp_path / "many"
     distgnn.train(bags, one, epochs=2, **SMALL)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import torch
-from graphs import community_tables, dense_adjacency, open_graph, outcome, read_store
+from graphs import dense_adjacency, open_graph, outcome, read_store
 from own_models import PYG, gcn
 from torch_geometric import nn as pyg
 from torch_geometric.data import Data
@@ -89,14 +89,6 @@ def test_a_dgl_model_predicts_as_on_the_whole_graph(kind, store, tmp_path):
     logits = distgnn.load(tmp_path, make)([graph] * 3, x)
     logits.maker = make
     assert_predicts(tmp_path, logits)
-
-
-@pytest.fixture(scope="module")
-def weighted(tmp_path_factory):
-    edges, nodes = community_tables()
-    edges["weight"] = np.random.default_rng(0).exponential(50, len(edges["src"]))
-    distgnn.partition(edges, folder := tmp_path_factory.mktemp("weighted"), nodes=nodes)
-    return folder
 
 
 @pytest.mark.parametrize("graph", ["store", "weighted"])

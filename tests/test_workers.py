@@ -15,6 +15,7 @@ from graphs import assert_same_run
 
 import distgnn
 from distgnn import RunError, UserError
+from distgnn.nn.layers import GCNLayer, SAGELayer
 
 SMALL = {"hidden": 16, "dropout": 0.5, "lr": 0.01, "device": "cpu"}
 
@@ -24,13 +25,28 @@ def trained(store, run, workers, **options):
     return run
 
 
+def own_model():
+    """Workers cannot import this class, as they could not one of a notebook."""
+
+    class Net(torch.nn.Module):
+        def __init__(self, inputs, hidden, outputs, dropout):
+            super().__init__()
+            self.first, self.last = GCNLayer(inputs, hidden), SAGELayer(hidden, outputs)
+            self.unused = torch.nn.Linear(1, 1)
+
+        def forward(self, blocks, x):
+            return self.last(blocks[1], self.first(blocks[0], x).relu())
+
+    return Net
+
+
 @pytest.mark.parametrize(
     ("workers", "options"),
     [
-        (3, {"model": "gcn", "fanout": "3,2,2", "batch_size": 41, "layer_norm": True}),
+        (3, {"model": own_model(), "fanout": "3,2", "batch_size": 41}),
         (8, {"model": "gat", "sampler": "cluster", "clusters_per_batch": 5}),
     ],
-    ids=str,
+    ids=["own model", "gat"],
 )
 def test_any_number_of_workers_gives_the_same_model(store, tmp_path, workers, options):
     expected = trained(store, tmp_path / "1", 1, epochs=4, **options)

@@ -19,7 +19,7 @@ from distgnn.errors import UserError
 from distgnn.folders import cache_folder, replacing, sync
 from distgnn.objects import locate
 from distgnn.ops.jit import Longs
-from distgnn.store.format import SPLITS, Shard, Store, open_store
+from distgnn.store.format import SPLITS, Shard, Store, feature_rows, open_store
 from distgnn.store.maps import WRITE_SIZE, Map, extend
 from distgnn.store.scaling import SPARSE, Rows
 
@@ -200,18 +200,6 @@ def _decode(store: Store, nodes: range, folder: Path) -> None:
     _save_column(folder / _CLASSES, [classes])
     del ids, labels
     pa.default_memory_pool().release_unused()
-
-
-def feature_rows(table: pa.Table, width: int) -> Rows:
-    """The features in some rows of a store's node table."""
-    if "features" in table.column_names:
-        return pc.list_flatten(table["features"]).to_numpy().reshape(len(table), width)
-    from scipy.sparse import csr_array
-
-    lists = table["feature_values"], table["feature_indices"]
-    values, columns = (pc.list_flatten(column).to_numpy().copy() for column in lists)
-    starts = np.concatenate([[0], pc.list_value_length(lists[0]).to_numpy().cumsum()])
-    return csr_array((values, columns, starts), shape=(len(table), width))
 
 
 def scaled_weights(weights: np.ndarray, factor: float) -> np.ndarray:

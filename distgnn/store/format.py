@@ -11,12 +11,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import pydantic
 
 from distgnn.errors import UserError
 from distgnn.folders import on_disk
 from distgnn.objects import Place
 from distgnn.store.inputs import Inputs
+from distgnn.store.scaling import Rows
 
 FORMAT = "distgnn-store"
 VERSION = 2
@@ -130,6 +134,18 @@ class Store:
 def as_json(value: Any) -> dict[str, Any]:
     """A dataclass's fields. `dataclasses.asdict` takes seconds over the lists of wide features."""
     return pydantic.TypeAdapter(type(value)).dump_python(value)
+
+
+def feature_rows(table: pa.Table, width: int) -> Rows:
+    """The features in some rows of a store's node table."""
+    if "features" in table.column_names:
+        return pc.list_flatten(table["features"]).to_numpy().reshape(len(table), width)
+    from scipy.sparse import csr_array
+
+    lists = table["feature_values"], table["feature_indices"]
+    values, columns = (pc.list_flatten(column).to_numpy().copy() for column in lists)
+    starts = np.concatenate([[0], pc.list_value_length(lists[0]).to_numpy().cumsum()])
+    return csr_array((values, columns, starts), shape=(len(table), width))
 
 
 def file_checksum(path: Path) -> str:

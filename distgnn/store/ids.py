@@ -1,5 +1,8 @@
 """Hashes of the user's ids, and finding a few of them in a large store."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -19,8 +22,9 @@ def hashes(ids: pa.Array | pa.ChunkedArray) -> Longs:
     for start in range(0, len(ids), PIECE):
         piece = ids[start : start + PIECE]
         piece = piece.combine_chunks() if isinstance(piece, pa.ChunkedArray) else piece
-        if pa.types.is_floating(piece.type):
-            piece = piece.cast(pa.int64())
+        if pa.types.is_floating(piece.type) or pa.types.is_decimal(piece.type):
+            with suppress(pa.ArrowInvalid):
+                piece = piece.cast(pa.int64())
         text = piece.cast(pa.large_string())
         _, ends, letters = text.buffers()
         offsets = np.frombuffer(ends, np.int64)[text.offset :][: len(text) + 1]
@@ -37,7 +41,7 @@ def _hash(offsets: Longs, letters: Bytes, found: Longs) -> None:
         found[i] = value
 
 
-def candidates(store: Store, stored: pa.ChunkedArray, ids: pa.Array) -> NDArray[np.int32]:
+def candidates(store: Store, stored: pa.ChunkedArray, ids: Sequence[pa.Array]) -> NDArray[np.int32]:
     """The ascending stored ids of those `ids` that the store has, and perhaps of a few others.
 
     The first call on a host sorts the hashes of all `stored` ids, and later ones search those.
@@ -45,7 +49,7 @@ def candidates(store: Store, stored: pa.ChunkedArray, ids: pa.Array) -> NDArray[
     packed = cache.derived(
         store, "hashes", lambda: np.sort(hashes(stored) << 31 | np.arange(len(stored)))
     )
-    wanted = np.unique(hashes(ids)) << 31
+    wanted = np.unique(np.concatenate([*map(hashes, ids)])) << 31
     bounds = np.stack(
         [packed.searchsorted(wanted), packed.searchsorted(wanted | 2**31 - 1, "right")]
     )

@@ -1,0 +1,162 @@
+"""Attaches new nodes and edges to a stored graph, for as long as a prediction takes."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scipy.sparse import vstack
+
+from distgnn import progress
+from distgnn.errors import UserError
+from distgnn.ops.jit import Ints, Vector
+from distgnn.partitioner import sources, structure
+from distgnn.partitioner.options import Columns
+from distgnn.partitioner.sources.ids import Index, Unknown, joined, keys_of
+from distgnn.partitioner.sources.nodes import read_new_nodes
+from distgnn.partitioner.sources.source import Edges, Features
+from distgnn.partitioner.sources.tables import Cells, Table
+from distgnn.store import cache
+from distgnn.store.format import Store
+from distgnn.store.graph import Graph
+from distgnn.store.ids import candidates
+from distgnn.store.inputs import Inputs
+from distgnn.store.neighbourhood import Extended
+from distgnn.store.scaling import Rows
+
+NO_IDS = pa.array([], pa.int64())
+
+
+def attach(
+    store: Store, fitted: Inputs, hops: int, nodes: Any = None, edges: Any = None, ids: Any = None
+) -> tuple[Graph, int]:
+    """The graph within `hops` of the wanted nodes, which come first in it, and their number.
+
+    They are the new nodes, then the stored `ids`. Features are encoded and scaled as `fitted`.
+    """
+    graph = Graph.open(store)
+    new, features = (NO_IDS, Features()) if nodes is None else _new_nodes(nodes, fitted)
+    listed = NO_IDS if ids is None else _listed(ids, fitted)
+    ends, table, columns = NO_IDS, None, Columns()
+    if edges is not None:
+        table = sources.table_of(edges, "edges", [*map(fitted.names.get, ("src", "dst"))])
+        named = {role: _named(table, fitted, role) for role in ("src", "dst", "weight")}
+        columns = Columns(**named | ({} if store.manifest.weighted else {"weight": "none"}))
+        ends = sources.end_ids(table, columns)
+
+    near = candidates(store, graph.ids, [new, listed, ends])
+    known = keys_of(Cells(_ids_of(graph, near), Path(), "id", 0))
+    if len(twice := new.filter(_positions(known, new) >= 0)):
+        raise UserError(
+            f"The node {twice[0].as_py()!r:.80} is in the store already (such nodes in all: "
+            f"{len(twice):,}). List only new ones in --nodes, and stored ones in --ids."
+        )
+    if nodes is None and fitted.structural:
+        new = ends.filter(_positions(known, ends) < 0)
+    if not len(new) and not len(listed):
+        raise UserError("No node is asked for. Give new ones as --nodes, or stored ones as --ids.")
+    # Positions in the index are turned into stored ids, after which the new nodes' follow.
+    keys = _together(known, new)
+    index = Index(keys if len(keys) else pa.array([""]), Path(f"{store.folder} or of --nodes"))
+    number = np.concatenate([near, graph.num_nodes + np.arange(len(new))]).astype(np.int32)
+    wanted = number[len(near) :]
+    if len(listed):
+        unknown = Unknown(index)
+        found = unknown.find([Cells(listed, Path("--ids"), "id", 0)])
+        unknown.check()
+        both = np.concatenate([wanted, number[found]])
+        wanted = both[np.sort(np.unique(both, return_index=True)[1])]
+    given = Edges(*np.empty((2, 0), np.int32))
+    if table is not None:
+        given = sources.read_edges(table, index, columns)
+    extended = Extended(graph, len(new), *_directed(given.weighty(), number, store))
+
+    part = extended.around(wanted, hops + structure.HOPS * fitted.structural)
+    progress.say(
+        f"Attached {len(new):,} nodes and {len(given.src):,} edges. The {len(wanted):,} nodes to "
+        f"predict depend on {len(part.nodes):,}"
+    )
+    if fitted.structural:
+        # New edges change the structure around stored nodes too.
+        everyone = _ids_of(graph, part.nodes, new)
+        x = fitted.scaling.apply(structure.rows(everyone, part.indptr, part.indices, part.degree))
+    else:
+        x = extended.features(part.nodes, _scaled(features, fitted))
+    return extended.graph_of(part, x, _ids_of(graph, wanted, new)), len(wanted)
+
+
+def _named(table: Table, fitted: Inputs, role: str) -> Any:
+    """The column that had this role when the store was written, if the table has it too."""
+    name = fitted.names.get(role)
+    return name if name and table.find(name) else None
+
+
+def _new_nodes(given: Any, fitted: Inputs) -> tuple[pa.Array, Features]:
+    table = sources.table_of(given, "nodes", [fitted.names.get("id")])
+    id_column = _named(table, fitted, "id")
+    found = read_new_nodes(table, id_column, fitted.feature_columns, fitted.encodings)
+    return keys_of(Cells(found.ids, table.path, "id", 0)), found.features
+
+
+def _listed(given: Any, fitted: Inputs) -> pa.Array:
+    if not isinstance(given, Path | dict) and not hasattr(given, "columns"):
+        given = {"id": given if hasattr(given, "__len__") else [given]}
+    table = sources.table_of(given, "nodes", [fitted.names.get("id")])
+    column = _named(table, fitted, "id") or table.find("id")
+    if column is None and len(table.types) == 1:
+        table = Table(given, "bare") if table.separator else table
+        column = next(iter(table.types))
+    column = column or table.require("id", "Give --ids one id a line, or a table with that column.")
+    return _together(*(keys_of(cells) for (cells,) in table.batches([column])))
+
+
+def _together(*parts: pa.Array) -> pa.Array:
+    filled = [part for part in parts if len(part)]
+    return joined(filled).combine_chunks() if filled else NO_IDS
+
+
+def _positions(known: pa.Array, ids: pa.Array) -> Ints:
+    if not len(known) or not len(ids):
+        return np.full(len(ids), -1, np.int32)
+    return Index(known, Path()).find([ids])
+
+
+def _ids_of(graph: Graph, nodes: Ints, new: pa.Array = NO_IDS) -> pa.Array:
+    """The user's ids, in the store's type if that holds the new ones too."""
+    stored = nodes < graph.num_nodes
+    # Arrow's own `take` would first join all chunks.
+    order = np.concatenate(
+        [np.flatnonzero(stored)[nodes[stored].argsort()], np.flatnonzero(~stored)]
+    )
+    ascending, first, parts = nodes[order[: stored.sum()]], 0, []
+    for chunk in graph.ids.chunks:
+        inside = ascending[slice(*ascending.searchsorted([first, first + len(chunk)]))]
+        parts.append(chunk.take(inside - first))
+        first += len(chunk)
+    added = new.take(nodes[~stored] - graph.num_nodes)
+    with suppress(pa.ArrowException):
+        if (cast := added.cast(graph.ids.type)).cast(added.type).equals(added):
+            added = cast
+    return _together(*parts, added).take(order.argsort())
+
+
+def _directed(edges: Edges, number: Ints, store: Store) -> tuple[Ints, Ints, Vector]:
+    """The edges as the store would hold them, but for repeats."""
+    manifest, weights = store.manifest, np.ones(len(edges.src), np.float32)
+    if edges.weights is not None:
+        weights = cache.scaled_weights(edges.weights, manifest.scaling.edge or 1)
+    elif manifest.weighted and len(weights):
+        progress.say("The new edges have no weights, so each weighs as much as the mean stored one")
+    real = edges.src != edges.dst
+    src, dst, weights = number[edges.src[real]], number[edges.dst[real]], weights[real]
+    if manifest.directed:
+        return src, dst, weights
+    return np.concatenate([src, dst]), np.concatenate([dst, src]), np.tile(weights, 2)
+
+
+def _scaled(features: Features, fitted: Inputs) -> Rows:
+    if not features.columns:
+        return np.empty((0, fitted.inputs), np.float32)
+    pieces = [fitted.scaling.apply(piece) for piece in features.stream()]
+    return np.concatenate(pieces) if isinstance(pieces[0], np.ndarray) else vstack(pieces, "csr")

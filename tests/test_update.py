@@ -1,0 +1,75 @@
+"""An updated store is the one that `partition` would write with the same clusters."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from graphs import read_store
+
+import distgnn
+from distgnn import UserError
+from distgnn.partitioner import clustering
+from distgnn.store.format import open_store
+
+
+@pytest.fixture(autouse=True)
+def no_clustering(store, weighted, monkeypatch):
+    monkeypatch.delattr(clustering, "cluster")
+
+
+def by_id(store):
+    return pd.DataFrame(read_store(store)[0]).set_index("id").sort_index()
+
+
+@pytest.mark.parametrize("columns", [["a", "b"], ["label"], ["split"], ["a", "label", "split"]])
+def test_the_columns_given_are_replaced_and_the_rest_stay(weighted, tmp_path, columns):
+    ids = np.random.default_rng(0).permutation(300)
+    table = pd.DataFrame(
+        {"id": ids, "a": 2.0 * ids, "b": -ids, "label": [f"c{k % 5}" for k in ids]}
+    )
+    table["split"] = np.where(ids < 100, "train", "test")
+    table[["id", *columns]].to_csv(tmp_path / "new.csv", index=False)
+    result = distgnn.update(weighted, tmp_path / "new", nodes=tmp_path / "new.csv")
+    expected, table = by_id(weighted), table.set_index("id").sort_index()
+    for name in {"label", "split"} & set(columns):
+        expected[name] = table[name]
+    if features := [name for name in columns if name in ("a", "b")]:
+        expected["features"] = table[features].to_numpy().tolist()
+    assert by_id(tmp_path / "new").to_dict() == expected.to_dict()
+    assert read_store(tmp_path / "new")[1] == read_store(weighted)[1]
+    assert result["splits"]["train"] == (expected["split"] == "train").sum()
+    manifest = open_store(tmp_path / "new").manifest
+    train = expected["cluster"][expected["split"] == "train"]
+    assert manifest.cluster_train == np.bincount(train, minlength=result["clusters"]).tolist()
+    assert (manifest.weighted, manifest.classes) == (True, expected["label"].nunique())
+    assert distgnn.train(tmp_path / "new", tmp_path / "run", max_steps=1, hidden=4)["steps"] == 1
+
+
+def test_labels_come_and_go_in_place(store, tmp_path):
+    store, before = shutil.copytree(store, tmp_path / "store"), by_id(store)
+    with pytest.raises(UserError, match="--overwrite"):
+        distgnn.update(store, store, label=np.arange(300) % 2)
+    distgnn.update(store, store, nodes={"id": range(200), "label": [1, 2] * 100}, overwrite=True)
+    assert by_id(store)["label"].isna().tolist() == [False] * 200 + [True] * 100
+    distgnn.update(store, store, label=np.arange(300) % 2, overwrite=True)
+    after = by_id(store)
+    assert after["split"][:200].equals(before["split"][:200])
+    assert after["split"][200:].value_counts().to_dict() == {"train": 60, "valid": 20, "test": 20}
+    assert after["features"].equals(before["features"])
+    assert len(list((store / "nodes").iterdir())) == 7
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        (None, "with --nodes"),
+        ({"id": [1, 2]}, "no features, labels or split"),
+        ({"id": [1, 300], "label": [0, 1]}, "300 is not a node"),
+        ({"id": [1, 2], "x": [0.5, 1]}, "in all: 298.*--features none"),
+    ],
+)
+def test_a_mistake_leaves_no_store(store, tmp_path, nodes, message):
+    with pytest.raises(UserError, match=message):
+        distgnn.update(store, tmp_path / "new", nodes=nodes)
+    assert not (tmp_path / "new" / "manifest.json").exists()
