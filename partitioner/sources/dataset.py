@@ -1,18 +1,29 @@
-"""Finds the tables of a source and picks their reader."""
+"""Finds what a source is, and picks its readers."""
 
 from collections.abc import Mapping
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
+from distgnn import progress
 from distgnn.errors import UserError
-from distgnn.partitioner.options import Columns
-from distgnn.partitioner.sources import download
-from distgnn.partitioner.sources.edges import read_edges, read_edges_alone
-from distgnn.partitioner.sources.nodes import read_nodes
+from distgnn.partitioner.options import Columns, NodeColumns
+from distgnn.partitioner.sources import download, files, weights
+from distgnn.partitioner.sources.edges import read_edges, read_edges_alone, with_weights
+from distgnn.partitioner.sources.graph import Graph, numbered
+from distgnn.partitioner.sources.ids import Index, integers
+from distgnn.partitioner.sources.matrix_market import has_banner, read_matrix_market
+from distgnn.partitioner.sources.matrix_npz import read_npz
+from distgnn.partitioner.sources.metis_graph import read_metis
+from distgnn.partitioner.sources.node_arrays import nodes_of, rows_of
+from distgnn.partitioner.sources.nodes import Nodes
+from distgnn.partitioner.sources.objects import graph_of, table_of
 from distgnn.partitioner.sources.ogb import ogb_table, read_ogb
 from distgnn.partitioner.sources.ogb_binary import DATA, read_binary, read_binary_edges
 from distgnn.partitioner.sources.source import Edges, Source
-from distgnn.partitioner.sources.tables import Table
 
 
 def read(
@@ -21,52 +32,150 @@ def read(
     columns: Columns = Columns(),  # noqa: B008
     arrays: Mapping[str, Any] = {},
 ) -> Source:
-    """Read an edge table, a dataset folder, or an OGB dataset by its folder or name.
+    """Read an edge table, a graph file, a dataset folder, an OGB name or a Python object.
 
     Args:
-        source: the edge table, the folder or the name.
-        nodes: the node table, in place of the folder's own.
+        source: a path, or the object.
+        nodes: the node table, as a path or in memory, in place of the source's own nodes.
+        arrays: any of `features`, `label` and `split`, with rows in node order, and `weight`,
+            with rows in the order of the edges. They take the place of the source's own.
 
     Raises:
         UserError: for any bad input.
         RunError: if a download fails.
     """
-    if download.is_name(source):
-        # Mistakes that show at once should not wait for a long download.
-        if nodes:
-            Table(nodes, "nodes")
-        else:
-            _refuse_columns(source, columns)
-        source = download.find(str(source))
-
-    is_ogb = _member(source / "raw", "edge") is not None
-    if is_ogb:
-        edges = ogb_table(source / "raw", "edge")
-    elif (source / DATA).exists():
-        edges = None
-    elif edge_path := _member(source, "edges"):
-        edges, nodes = Table(edge_path, "edges"), nodes or _member(source, "nodes")
+    by_node = {name: array for name, array in arrays.items() if name != "weight"}
+    if "weight" in arrays:
+        columns = replace(columns, weight=weights.NONE)
+    if "label" in arrays:
+        columns = replace(columns, label=None)
+    if not isinstance(source, Path):
+        found = _read_graph(graph_of(source), nodes, columns, by_node)
     else:
-        edges = Table(source, "edges")
+        found = _read_path(source, nodes, columns, by_node)
+    if "weight" in arrays:
+        return replace(found, edges=with_weights(found.edges, arrays["weight"]))
+    return found
 
-    if nodes:
-        found = read_nodes(Table(nodes, "nodes"), columns)
-        ends = read_edges(edges, found.index) if edges else read_binary_edges(source, found.index)
-        return Source(found.ids, Edges(*ends), found.labels, found.split, found.features)
-    _refuse_columns(source, columns)
-    if edges is None:
-        return read_binary(source)
-    if is_ogb:
-        return read_ogb(source, edges)
-    ids, src, dst = read_edges_alone(edges)
-    return Source(ids, Edges(src, dst))
+
+def _read_path(path: Path, nodes: Any, columns: Columns, arrays: Mapping[str, Any]) -> Source:
+    if download.is_name(path):
+        # Mistakes that show at once should not wait for a long download.
+        if nodes is not None:
+            table_of(nodes, "nodes", [columns.id])
+        else:
+            _refuse_columns(path, columns)
+        path = download.find(str(path))
+    if _member(path / "raw", "edge") or (path / DATA).exists():
+        return _read_ogb(path, nodes, columns, arrays)
+    if edges := _member(path, "edges"):
+        path, nodes = edges, _member(path, "nodes") if nodes is None else nodes
+    return _read_graph(_graph_in(path, columns), nodes, columns, arrays)
+
+
+def _graph_in(path: Path, columns: Columns) -> Graph:
+    form = None if path.is_dir() else files.GRAPH_FORMATS.get(files.ending(path))
+    if form == "MatrixMarket" or has_banner(path):
+        return read_matrix_market(path, weights.is_wanted(columns))
+    if form == "METIS":
+        return read_metis(path, weights.is_wanted(columns))
+    if form == "NumPy":
+        return read_npz(path)
+    return Graph(table_of(path, "edges", [columns.src, columns.dst]))
+
+
+def _read_graph(graph: Graph, nodes: Any, columns: Columns, arrays: Mapping[str, Any]) -> Source:
+    if columns.weight is None:
+        columns = replace(columns, weight=graph.weight)
+    if nodes is not None:
+        if graph.arrays:
+            progress.say(f"The node table replaces the node data of {graph.edges.path}")
+        found = nodes_of(nodes, columns, arrays, graph.ids)
+        return _source(found, read_edges(graph.edges, found.index, columns))
+    if not graph.others:
+        _refuse_columns(graph.edges.path, columns)
+    if graph.ids is None:
+        ids, edges = read_edges_alone(graph.edges, columns)
+        if not arrays:
+            return Source(ids, edges)
+        ids, edges = _fit_rows(ids, edges, rows_of(arrays))
+        return _source(nodes_of(None, columns, arrays, ids), edges)
+    edges = read_edges(graph.edges, Index(graph.ids, graph.edges.path), columns)
+    own = {name: array for name, array in graph.arrays.items() if getattr(columns, name) is None}
+    if not (own or arrays or graph.others):
+        return Source(graph.ids, edges)
+    # A graph's other arrays are mostly bookkeeping, so only those that an option names are read.
+    named = {name.strip().casefold() for name in _named(columns)}
+    others = {key: value for key, value in graph.others.items() if key.casefold() in named}
+    if unknown := named - {key.casefold() for key in others}:
+        raise UserError(
+            f"{graph.edges.path} has no node data {min(unknown)!r}, only "
+            f"{', '.join(map(repr, graph.others))}. Correct the option that names it."
+        )
+    table = others if columns.id else {"id": graph.ids} | others
+    columns = replace(columns, features=columns.features or ())
+    return _source(nodes_of(table, columns, own | {**arrays}), edges)
+
+
+def _fit_rows(ids: pa.Array, edges: Edges, rows: int | None) -> tuple[pa.Array, Edges]:
+    """Decide which node each row of the arrays is, when only the edges have ids."""
+    numbers = integers(ids)
+    values = np.array([-1]) if numbers is None else numbers.to_numpy()
+    if rows is not None and values.min() >= 0 and values.max() < rows:
+        progress.say("Ids: the row numbers of the arrays, from 0")
+        if not np.array_equal(values, np.arange(len(ids))):
+            rows_at = values.astype(np.int32)
+            edges = edges._replace(src=rows_at[edges.src], dst=rows_at[edges.dst])
+        return numbered(rows), edges
+    if rows is not None and rows != len(ids):
+        raise UserError(
+            f"The arrays have {rows:,} rows, and the edges have {len(ids):,} distinct ids, from "
+            f"{ids[0].as_py()!r:.40} to {ids[-1].as_py()!r:.40}. Number the nodes by their rows, "
+            "from 0, or give the id of each row as nodes={'id': ids}."
+        )
+    progress.say(f"The arrays' rows are taken for the sorted ids, from {ids[0].as_py()!r:.40} on")
+    return ids, edges
+
+
+def _read_ogb(folder: Path, nodes: Any, columns: Columns, arrays: Mapping[str, Any]) -> Source:
+    table = ogb_table(folder / "raw", "edge") if _member(folder / "raw", "edge") else None
+    if table is None and (
+        columns.src or columns.dst or (weights.is_wanted(columns) and columns.weight)
+    ):
+        raise UserError(f"{folder} has no edge table. Leave out --src, --dst and --weight.")
+    if nodes is not None:
+        found = nodes_of(nodes, columns, arrays)
+        if table is None:
+            return _source(found, read_binary_edges(folder, found.index))
+        return _source(found, read_edges(table, found.index, columns))
+    _refuse_columns(folder, columns)
+    source = read_binary(folder) if table is None else read_ogb(folder, table, columns)
+    if not arrays:
+        return source
+    found = nodes_of(None, columns, arrays, source.ids)
+    names = [{"label": "labels"}.get(name, name) for name in arrays]
+    return replace(source, **{name: getattr(found, name) for name in names})
+
+
+def _source(nodes: Nodes, edges: Edges) -> Source:
+    return Source(nodes.ids, edges, nodes.labels, nodes.split, nodes.features)
+
+
+def _named(columns: Columns) -> dict[str, str]:
+    """The node columns that options name, each with its option."""
+    values = {field.name: getattr(columns, field.name) or () for field in fields(NodeColumns)}
+    return {
+        name: "--" + option.replace("_", "-")
+        for option, names in values.items()
+        for name in ([names] if isinstance(names, str) else names)
+    }
 
 
 def _refuse_columns(source: Path, columns: Columns) -> None:
-    if columns.label is not None or columns.features:
+    for option in _named(columns).values():
         raise UserError(
-            f"--label and --features name columns of a node table, and {source} has none. "
-            "Give one with --nodes, or leave these options out."
+            f"{option} names a column of a node table, and {source} has none. "
+            "Give one with --nodes, or leave the option out."
         )
 
 

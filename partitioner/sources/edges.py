@@ -1,6 +1,8 @@
-"""Streams an edge table into two arrays of positions."""
+"""Streams an edge table into arrays of positions and weights."""
 
 from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +12,9 @@ from numpy.typing import NDArray
 from distgnn import progress
 from distgnn.errors import UserError
 from distgnn.partitioner import memory
-from distgnn.partitioner.sources import tables
+from distgnn.partitioner.options import Columns
+from distgnn.partitioner.sources import edge_columns, tables
+from distgnn.partitioner.sources.held import Held
 from distgnn.partitioner.sources.ids import (
     Index,
     Unknown,
@@ -21,7 +25,10 @@ from distgnn.partitioner.sources.ids import (
     report_text_ids,
 )
 from distgnn.partitioner.sources.numbers import MISSING, matches
+from distgnn.partitioner.sources.source import Edges
 from distgnn.partitioner.sources.tables import TEXT, Cells, Table
+from distgnn.partitioner.sources.text_numbers import TextNumbers
+from distgnn.partitioner.sources.weights import Weights
 
 SMALL_IDS = 1 << 25
 """With no node table, ids from 0 up to this are numbered through a table instead of a hash."""
@@ -32,42 +39,67 @@ STRAY_IDS = 10
 Positions = NDArray[np.int32]
 
 
-def read_edges(table: Table, index: Index) -> tuple[Positions, Positions]:
-    """The ends of each edge, among known nodes."""
-    unknown = Unknown(index)
-    ends = _collect(table, _end_columns(table), unknown.find, lambda: index.group)
+def read_edges(table: Table, index: Index, columns: Columns) -> Edges:
+    """The edges among known nodes."""
+    chosen, unknown = edge_columns.choose(table, columns), Unknown(index)
+    edge_columns.report(table, columns, chosen)
+    edges = _collect(table, chosen, unknown.find, lambda: index.group)
     unknown.check()
-    return ends
+    return edges
 
 
-def read_edges_alone(table: Table) -> tuple[pa.Array, Positions, Positions]:
-    """The distinct ids of the edges, sorted, and the ends of each edge among them."""
-    columns = _end_columns(table)
-    kinds = {table.types[name] for name in columns}
+def read_edges_alone(table: Table, columns: Columns) -> tuple[pa.Array, Edges]:
+    """The distinct ids of the edges, sorted, and the edges among them."""
+    chosen = edge_columns.choose(table, columns)
+    edge_columns.report(table, columns, chosen)
+    kinds = {table.types[name] for name in chosen[:2]}
     keep_text = not table.separator and kinds <= {pa.string(), TEXT}
     try:
-        ids, positions, ends = _number_small_ids(table, columns)
+        ids, positions, edges = _number_small_ids(table, chosen)
     except _NotSmall:
-        keys, ends = _number_any_ids(table, columns)
-        keys = keys if keep_text else _typed(keys, ends, table)
-        ids = keys.unique().sort()
-        positions = pc.index_in(keys, ids).to_numpy()
+        keys, edges = _number_any_ids(table, chosen)
+        keys = keys if keep_text else _typed(keys, edges[:2], table)
+        # `7` and `7.0` are two keys, and may have become one integer.
+        positions = (pc.rank(keys, tiebreaker="dense").to_numpy() - 1).astype(np.int32)
+        order = np.empty(positions.max(initial=-1) + 1, np.int32)
+        order[positions] = np.arange(len(keys))
+        ids = keys.take(order)
     check_count(len(ids), table.path)
-    for start in range(0, len(ends[0]), tables.BATCH_ROWS):
-        for piece in (end[start : start + tables.BATCH_ROWS] for end in ends):
+    for start in range(0, len(edges.src), tables.BATCH_ROWS):
+        for piece in (end[start : start + tables.BATCH_ROWS] for end in edges[:2]):
             piece[:] = positions.take(piece)
     if len(kinds) == 1 and pa.types.is_integer(kind := kinds.pop()):
         ids = ids.cast(kind)
-    return ids, *ends
+    return ids, edges
+
+
+def end_ids(table: Table, columns: Columns) -> pa.Array:
+    """The distinct ids of the edges, sorted, for `Index.find`. None is taken for a mistake."""
+    keys, _ = _number_any_ids(table, edge_columns.choose(table, columns)[:2])
+    numbers = integers(keys) if table.separator else None
+    return (keys if numbers is None else numbers.unique()).sort()
+
+
+def with_weights(edges: Edges, given: Any) -> Edges:
+    """`edges` with the weights in an array of the user's."""
+    table = Table(Held(Path("the given arrays"), {"weight": given}), "edges")
+    if table.rows != len(edges.src):
+        raise UserError(
+            f"`weight` has {table.rows:,} values for {len(edges.src):,} edges. "
+            "Give one for each, in the order of the edges."
+        )
+    weights, reader = np.empty(len(edges.src), np.float32), Weights()
+    for (cells,) in table.batches(["weight"]):
+        weights[cells.start : cells.start + len(cells.values)] = reader.read(cells)
+    progress.say("Edge weights: the given array")
+    return edges._replace(weights=weights)
 
 
 class _NotSmall(Exception):
     """An id is not an integer below `SMALL_IDS`."""
 
 
-def _number_small_ids(
-    table: Table, columns: list[str]
-) -> tuple[pa.Array, Positions, tuple[Positions, Positions]]:
+def _number_small_ids(table: Table, columns: list[str]) -> tuple[pa.Array, Positions, Edges]:
     """The distinct ids, a table from id to position, and the edges as ids."""
     present = np.zeros(SMALL_IDS, bool)
 
@@ -83,17 +115,17 @@ def _number_small_ids(
         present[found.astype(np.intp, copy=False)] = True
         return found.astype(np.int32)
 
-    ends = _collect(table, columns, mark, lambda: 0)
+    edges = _collect(table, columns, mark, lambda: 0)
     ids = np.flatnonzero(present)
     positions = np.zeros(ids.max(initial=0) + 1, np.int32)
     positions[ids] = np.arange(len(ids))
-    return pa.array(ids), positions, ends
+    return pa.array(ids), positions, edges
 
 
-def _number_any_ids(
-    table: Table, columns: list[str]
-) -> tuple[pa.Array, tuple[Positions, Positions]]:
+def _number_any_ids(table: Table, columns: list[str]) -> tuple[pa.Array, Edges]:
     """The distinct ids in the order met, and the edges as positions among them."""
+    if any(table.types[name] in (pa.string(), TEXT) for name in columns[:2]):
+        return _number_text_ids(table, columns)
     seen: list[pa.Array] = []
 
     def number(batch: list[Cells]) -> Positions:
@@ -104,8 +136,20 @@ def _number_any_ids(
         check_count(len(seen[0]), table.path)
         return np.concatenate([chunk.indices.to_numpy() for chunk in new])
 
-    ends = _collect(table, columns, number, lambda: 4 * sum(map(len, seen)))
-    return seen[0], ends
+    edges = _collect(table, columns, number, lambda: 4 * sum(map(len, seen)))
+    return seen[0] if seen else pa.array([], pa.int64()), edges
+
+
+def _number_text_ids(table: Table, columns: list[str]) -> tuple[pa.Array, Edges]:
+    seen = TextNumbers()
+
+    def number(batch: list[Cells]) -> Positions:
+        found = np.concatenate([seen.number(keys_of(cells), add=True) for cells in batch])
+        check_count(seen.count, table.path)
+        return found
+
+    edges = _collect(table, columns, number, lambda: 0)
+    return seen.texts(), edges
 
 
 def _typed(keys: pa.Array, ends: tuple[Positions, Positions], table: Table) -> pa.Array:
@@ -132,55 +176,32 @@ def _typed(keys: pa.Array, ends: tuple[Positions, Positions], table: Table) -> p
     return keys
 
 
-def _end_columns(table: Table) -> list[str]:
-    pairs = (("src", "dst"), ("source", "target"), ("from", "to"))
-    endings = ("", "_id", "id", " id", "_node", "_node_id", "nodeid")
-    named = (
-        [found for name in pair if (found := table.find(name + ending))]
-        for ending in endings
-        for pair in pairs
-    )
-    columns = next((pair for pair in named if len(pair) == 2), table.named[:2])
-    if len(table.named) > 2 and columns[0].lower() in ("id", "edge_id"):
-        raise UserError(
-            f"{table.path}: cannot tell whether the column {columns[0]!r} numbers the edges or "
-            "is one of their ends. Name the two ends src and dst."
-        )
-    if len(columns) < 2 or any(
-        table.find(name) not in (None, column)
-        for name, column in zip(pairs[0], columns, strict=True)
-    ):
-        raise UserError(
-            f"{table.path} has the columns {tables.listing([*map(repr, table.types)])}, and an "
-            "edge needs two ends. Name them src and dst; in CSV, put a comma or tab between them."
-        )
-    progress.say(f"Edges: from {columns[0]!r} to {columns[1]!r} of {table.path}")
-    return columns
-
-
 def _collect(
     table: Table,
     columns: list[str],
     find: Callable[[list[Cells]], Positions],
     group: Callable[[], int],
-) -> tuple[Positions, Positions]:
+) -> Edges:
     """Pass the ids to `find`, at least `group()` at a time, and gather what it returns."""
     memory.check(0, table.rows or 0)
-    src, dst = np.empty(table.rows or 0, np.int32), np.empty(table.rows or 0, np.int32)
-    start = 0
+    kinds = (np.int32, np.int32, np.float32)[: len(columns)]
+    gathered: list[NDArray] = [np.empty(table.rows or 0, kind) for kind in kinds]
+    start, weights = 0, Weights()
     for batches in _grouped(table.scan(columns), group):
-        found = find([batch[end] for end in (0, 1) for batch in batches]).reshape(2, -1)
-        stop = start + found.shape[1]
-        for ends, piece in zip((src, dst), found, strict=True):
-            if stop > len(ends):
+        found = [*find([batch[end] for end in (0, 1) for batch in batches]).reshape(2, -1)]
+        if columns[2:]:
+            found.append(np.concatenate([weights.read(batch[2]) for batch in batches]))
+        stop = start + len(found[0])
+        for column, piece in zip(gathered, found, strict=True):
+            if stop > len(column):
                 memory.check(0, stop)
                 # Growing in place spares a second copy of the edges.
-                ends.resize(stop + stop // 16, refcheck=False)
-            ends[start:stop] = piece
+                column.resize(stop + stop // 16, refcheck=False)
+            column[start:stop] = piece
         start = stop
     # Arrow's allocator would otherwise keep the batches' memory while the graph is partitioned.
     pa.default_memory_pool().release_unused()
-    return src[:start], dst[:start]
+    return Edges(*(column[:start] for column in gathered))
 
 
 def _grouped(

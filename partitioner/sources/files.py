@@ -7,26 +7,26 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 
 from distgnn.errors import UserError
-from distgnn.partitioner.sources.layout import COMMENT, Kind, find_layout, unsupported
+from distgnn.partitioner.sources import lines
+from distgnn.partitioner.sources.held import Held
+from distgnn.partitioner.sources.layout import COMMENT, Kind, find_layout, not_a_table
 
 CSV_BLOCK_BYTES = 4 << 20
 """How much text is parsed at once, and so the longest row."""
 
+GRAPH_FORMATS = {".mtx": "MatrixMarket", ".graph": "METIS", ".metis": "METIS", ".npz": "NumPy"}
 _OTHER_FORMATS = {
-    ".mtx": "MatrixMarket",
-    ".graph": "METIS",
-    ".metis": "METIS",
     ".adjlist": "Adjacency list",
     ".gml": "GML",
     ".graphml": "GraphML",
     ".npy": "NumPy",
-    ".npz": "NumPy",
     ".json": "JSON",
     ".jsonl": "JSON",
     ".xls": "Excel",
@@ -59,6 +59,7 @@ def reading(path: Path) -> Iterator[None]:
 
 class ParquetFile:
     separator = None
+    has_header = True
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -80,26 +81,50 @@ class ParquetFile:
 class CsvFile:
     """Every cell is read as trimmed text, so that `007` and 2^64-1 arrive as they were typed."""
 
-    def __init__(self, path: Path, kind: Kind) -> None:
+    def __init__(self, path: Path, kind: Kind, expected: Sequence[str | None]) -> None:
         self.path = path
-        self.layout = find_layout(path, kind)
+        self.layout = find_layout(path, kind, expected)
         self.separator = self.layout.separator
+        self.has_header = bool(self.layout.header)
         self.names = self.layout.header or [f"column {n + 1}" for n in range(self.layout.width)]
         self.types = [pa.string()] * self.layout.width
         self.rows = None if self.layout.has_rows else 0
         self.index: list[str] = []
 
     def batches(self, columns: Sequence[int], rows: int) -> Iterator[tuple[int, list[pa.Array]]]:
-        for block in self._blocks():
+        for block in self._aligned_blocks() if self.layout.aligned else self._blocks():
             for start in range(0, len(block), rows):
                 batch = block.slice(start, rows)
                 yield len(batch), [pc.utf8_trim_whitespace(batch[column]) for column in columns]
+
+    def _aligned_blocks(self) -> Iterator[pa.RecordBatch]:
+        """Arrow's CSV parser would see a blank cell between any two spaces."""
+        width = self.layout.width
+        for block in lines.blocks(self.path, self.layout.skip):
+            words = block.without(COMMENT).words()
+            if (ragged := (words.counts != 0) & (words.counts != width)).any():
+                for row in np.flatnonzero(ragged):
+                    if not _is_no_row(text := words.lines.text[row].as_py()):
+                        raise self._ragged(text, words.counts[row])
+                words = words.lines.filter(~ragged).words()
+            if len(words.flat):
+                columns = [
+                    words.flat.take(np.arange(n, len(words.flat), width)) for n in range(width)
+                ]
+                yield self._data_rows(pa.record_batch(columns, [*map(str, range(width))]))
+
+    def _ragged(self, text: str, cells: int) -> UserError:
+        return UserError(
+            f"{self.path}: the row {text[:80]!r} has {cells} cells, not {self.layout.width} "
+            f"separated by {self.separator!r}. Mend or remove the row; if it is the last, the "
+            "file may be cut off."
+        )
 
     def _blocks(self) -> Iterator[pa.RecordBatch]:
         ragged = []
 
         def on_ragged(row: arrow_csv.InvalidRow) -> str:
-            if row.text.startswith("#") or re.match(COMMENT + r'|[\s,;|"]*$', row.text):
+            if _is_no_row(row.text):
                 return "skip"
             ragged.append(row)
             return "error"
@@ -127,11 +152,7 @@ class CsvFile:
         except pa.ArrowInvalid as error:
             if not ragged:
                 raise
-            raise UserError(
-                f"{self.path}: the row {ragged[0].text[:80]!r} has {ragged[0].actual_columns} "
-                f"cells, not {len(names)} separated by {self.separator!r}. Mend or remove the "
-                "row; if it is the last, the file may be cut off."
-            ) from error
+            raise self._ragged(ragged[0].text, ragged[0].actual_columns) from error
         # The parser lets an open quote swallow the rest of the file.
         if last.endswith("\n"):
             raise UserError(f"{self.path}: the quote before {last[:40]!r} never ends. Close it.")
@@ -169,13 +190,35 @@ class CsvFile:
         return block.filter(pc.invert(drop)) if pc.any(drop).as_py() else block
 
 
-def open_file(path: Path, kind: Kind) -> ParquetFile | CsvFile:
-    suffix = Path(re.sub(r"\.(gz|bz2|zst|lz4)$", "", path.name.lower())).suffix
+def _is_no_row(text: str) -> bool:
+    """Whether a line with the wrong number of cells is only a comment or empty."""
+    return bool(text.startswith("#") or re.match(COMMENT + r'|[\s,;|"]*$', text))
+
+
+type File = ParquetFile | CsvFile | Held
+
+
+def ending(path: Path) -> str:
+    """The suffix that tells the format, before any that tells the compression."""
+    return Path(re.sub(r"\.(gz|bz2|zst|lz4)$", "", path.name.lower())).suffix
+
+
+def _unsupported(path: Path, form: str) -> UserError:
+    return UserError(
+        f"{path}: {form} files are not supported. Convert it to a CSV or Parquet table, "
+        "with one edge or one node a row."
+    )
+
+
+def open_file(path: Path, kind: Kind, expected: Sequence[str | None]) -> File:
+    suffix = ending(path)
     with reading(path), path.open("rb") as file:
+        if suffix in GRAPH_FORMATS:
+            raise not_a_table(path, GRAPH_FORMATS[suffix])
         if suffix in _OTHER_FORMATS:
-            raise unsupported(path, _OTHER_FORMATS[suffix])
+            raise _unsupported(path, _OTHER_FORMATS[suffix])
         if path.with_name(path.name.removesuffix("A.txt") + "graph_indicator.txt").exists():
-            raise unsupported(path, "TU dataset")
+            raise _unsupported(path, "TU dataset")
         if suffix in (".parquet", ".pq") or file.read(5) == b"PAR1\x15":
             return ParquetFile(path)
-        return CsvFile(path, kind)
+        return CsvFile(path, kind, expected)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from distgnn import progress
 from distgnn.errors import UserError
 from distgnn.partitioner.sources.tables import TEXT, Cells
+from distgnn.partitioner.sources.text_numbers import TextNumbers
 from distgnn.store.format import MAX_NODES
 
 DENSE_SLOTS = 8
@@ -101,8 +102,8 @@ class Index:
 
     Attributes:
         path: the file that lists the nodes.
-        group: how many ids `find` should be given at once. Arrow hashes the nodes anew for each
-            call, and that is a small share of a call several times their number.
+        group: how many ids `find` should be given at once. Arrow hashes scattered integers
+            anew for each call, which is a small share of a call several times their number.
     """
 
     def __init__(self, keys: pa.Array, path: Path) -> None:
@@ -111,7 +112,14 @@ class Index:
         self.keys = keys if numbers is None else numbers
         self.table: NDArray[np.int32] | None = None
         self.group = 4 * len(keys)
-        if numbers is not None:
+        if numbers is None:
+            self._texts, self.group = TextNumbers(), 0
+            given = self._texts.number(keys, add=True)
+            # Numbers are positions, unless a node is listed twice.
+            self._firsts = None
+            if self._texts.count < len(keys):
+                self._firsts = np.append(np.unique(given, return_index=True)[1], -1)
+        else:
             values = numbers.to_numpy()
             self.low, self.high = int(values.min()), int(values.max())
             if self.high < 2**63 and self.high - self.low < DENSE_SLOTS * len(keys):
@@ -121,8 +129,10 @@ class Index:
 
     def find(self, pieces: Sequence[pa.Array]) -> NDArray[np.int32]:
         """The positions of the ids in `pieces`, which come from `keys_of`; -1 for unknown ones."""
-        if self.keys.type != TEXT:
-            pieces = [piece if (found := integers(piece)) is None else found for piece in pieces]
+        if not pa.types.is_integer(self.keys.type):
+            found = np.concatenate([self._texts.number(piece, add=False) for piece in pieces])
+            return found if self._firsts is None else self._firsts[found].astype(np.int32)
+        pieces = [piece if (whole := integers(piece)) is None else whole for piece in pieces]
         if self.table is not None and all(piece.type != TEXT for piece in pieces):
             arrays = [piece.to_numpy() for piece in pieces]
             if all(self.low <= int(a.min()) and int(a.max()) <= self.high for a in arrays):
@@ -130,7 +140,7 @@ class Index:
                 return np.concatenate([self.table.take(slot) for slot in slots])
         keys, *rest = joined([self.keys, *pieces]).chunks
         wanted = pa.chunked_array(rest, keys.type)
-        if keys.type == TEXT and self.keys.type != TEXT:
+        if keys.type == TEXT:
             wanted = _without_zeros(wanted)
         return pc.index_in(wanted, keys).fill_null(-1).to_numpy()
 

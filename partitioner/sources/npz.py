@@ -13,11 +13,13 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from distgnn.errors import UserError
+from distgnn.partitioner import memory
 from distgnn.partitioner.sources.files import reading
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
+def opened(path: Path) -> Iterator[zipfile.ZipFile]:
+    """Within it, a `ValueError` means that the archive is damaged."""
     with reading(path):
         try:
             with zipfile.ZipFile(path) as archive:
@@ -29,7 +31,7 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
 
 
 def members(path: Path) -> list[str]:
-    with _opened(path) as archive:
+    with opened(path) as archive:
         return [name.removesuffix(".npy") for name in archive.namelist()]
 
 
@@ -43,8 +45,8 @@ class Member:
     def __init__(self, path: Path, name: str) -> None:
         self.path, self.name = path, name
         if name not in members(path):
-            raise UserError(f"{path} has no array {name!r}. Give a node dataset in OGB's layout.")
-        with _opened(path) as archive, archive.open(f"{name}.npy") as file:
+            raise UserError(f"{path} has no array {name!r}. Copy or save the dataset again.")
+        with opened(path) as archive, archive.open(f"{name}.npy") as file:
             self.shape, self.by_column, self.dtype = _header(file)
             self.size = math.prod(self.shape)
             if self.dtype.kind not in "biuf":
@@ -58,11 +60,29 @@ class Member:
 
     def pieces(self, count: int) -> Iterator[NDArray]:
         """The values in the file's order, `count` at a time."""
-        with _opened(self.path) as archive, archive.open(f"{self.name}.npy") as file:
+        with opened(self.path) as archive, archive.open(f"{self.name}.npy") as file:
             _header(file)
             while data := file.read(count * self.dtype.itemsize):
                 values = np.frombuffer(data, self.dtype)
                 yield values.astype(self.dtype.newbyteorder("="), copy=False)
+
+    def whole(self) -> NDArray:
+        memory.check(0, self.size * self.dtype.itemsize // memory.EDGE)
+        values, done = np.empty(self.size, self.dtype.newbyteorder("=")), 0
+        for piece in self.pieces(1 << 20):
+            values[done : done + len(piece)] = piece
+            done += len(piece)
+        return values.reshape(self.shape, order="F" if self.by_column else "C")
+
+
+def texts(path: Path, name: str) -> list[str] | None:
+    """An array of plain text; None if it holds anything else, such as pickled objects."""
+    with opened(path) as archive, archive.open(f"{name}.npy") as file:
+        shape, _, dtype = _header(file)
+        if dtype.kind not in "US" or len(shape) != 1:
+            return None
+        values = np.frombuffer(file.read(shape[0] * dtype.itemsize), dtype)
+        return (np.char.decode(values) if dtype.kind == "S" else values).tolist()
 
 
 def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:

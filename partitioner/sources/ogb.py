@@ -8,11 +8,13 @@ from numpy.typing import NDArray
 
 from distgnn import progress
 from distgnn.errors import UserError
+from distgnn.partitioner.options import Columns
 from distgnn.partitioner.sources.edges import read_edges
 from distgnn.partitioner.sources.features import choose_features
 from distgnn.partitioner.sources.ids import Index, Unknown, check_count
 from distgnn.partitioner.sources.labels import read_labels
-from distgnn.partitioner.sources.source import Edges, Features, Source
+from distgnn.partitioner.sources.source import Features, Source
+from distgnn.partitioner.sources.splits import split_codes
 from distgnn.partitioner.sources.tables import Cells, Table
 from distgnn.store.format import SPLITS
 
@@ -21,7 +23,7 @@ def ogb_table(folder: Path, name: str) -> Table:
     return Table(_path(folder, name), "bare")
 
 
-def read_ogb(folder: Path, edges: Table) -> Source:
+def read_ogb(folder: Path, edges: Table, columns: Columns) -> Source:
     raw = folder / "raw"
     listed = _path(raw, "num-node-list")
     reason = "Only datasets of one graph are supported."
@@ -51,7 +53,7 @@ def read_ogb(folder: Path, edges: Table) -> Source:
     else:
         progress.say(f"Features: none, as there is no {_path(raw, 'node-feat')}")
     split = read_split(folder / "split", index)
-    return Source(ids, Edges(*read_edges(edges, index)), labels, split, features)
+    return Source(ids, read_edges(edges, index, columns), labels, split, features)
 
 
 def _path(folder: Path, name: str) -> Path:
@@ -78,9 +80,4 @@ def read_split(folder: Path, index: Index) -> NDArray[np.int8] | None:
         if pieces := _column(schemes[0], name, "List one node a row."):
             member[code, unknown.find(pieces)] = True
     unknown.check()
-    if len(twice := np.flatnonzero(member.sum(axis=0) > 1)):
-        raise UserError(
-            f"{schemes[0]} puts the node {twice[0]} in two splits (such nodes in all: "
-            f"{len(twice):,}). Keep each node in one."
-        )
-    return np.where(member.any(axis=0), member.argmax(axis=0), -1).astype(np.int8)
+    return split_codes(member, schemes[0])

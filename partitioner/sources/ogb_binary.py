@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from distgnn import progress
 from distgnn.partitioner.sources import features, tables
-from distgnn.partitioner.sources.edges import Positions
 from distgnn.partitioner.sources.files import reading
 from distgnn.partitioner.sources.ids import Index, Unknown, check_count
 from distgnn.partitioner.sources.labels import read_labels
@@ -34,10 +33,10 @@ def read_binary(folder: Path) -> Source:
     found = _features(data, nodes)
     labels = _labels(folder / LABELS, nodes) if (folder / LABELS).exists() else None
     split = read_split(folder / "split", index)
-    return Source(ids, Edges(*read_binary_edges(folder, index)), labels, split, found)
+    return Source(ids, read_binary_edges(folder, index), labels, split, found)
 
 
-def read_binary_edges(folder: Path, index: Index) -> tuple[Positions, Positions]:
+def read_binary_edges(folder: Path, index: Index) -> Edges:
     member = Member(folder / DATA, "edge_index")
     if len(member.shape) != 2 or member.shape[0] != 2:
         raise member.error(f"has the shape {member.shape}. Save it as [2, edges].")
@@ -53,7 +52,7 @@ def read_binary_edges(folder: Path, index: Index) -> tuple[Positions, Positions]
             done += len(found)
             advance(len(found))
     unknown.check()
-    return ends[0], ends[1]
+    return Edges(ends[0], ends[1])
 
 
 def _labels(path: Path, nodes: int) -> pa.Array | None:

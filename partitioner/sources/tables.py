@@ -1,5 +1,6 @@
-"""A table: one file, or a folder of parts, streamed as columns that know where they came from."""
+"""A table: a file, a folder of parts or data in memory, streamed as cells that know their row."""
 
+import copy
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,7 +14,9 @@ from numpy.typing import ArrayLike
 
 from distgnn import progress
 from distgnn.errors import UserError
-from distgnn.partitioner.sources.files import open_file, reading
+from distgnn.partitioner.sources.arrays import piece
+from distgnn.partitioner.sources.files import File, open_file, reading
+from distgnn.partitioner.sources.held import Held
 from distgnn.partitioner.sources.layout import Kind
 
 BATCH_ROWS = 1 << 19
@@ -45,17 +48,26 @@ class Cells:
 
 
 class Table:
-    """The columns of a file or folder, known before any row is read.
+    """The columns of a file, a folder or data in memory, known before any row is read.
+
+    Args:
+        expected: names that the user gave for columns, by which a CSV header can be known.
 
     Attributes:
+        path: for data in memory, only a name for messages.
         types: each column's type, in order. CSV columns are all text.
         rows: None where only reading would tell.
-        separator: None for Parquet.
+        separator: None unless it is CSV.
+        has_header: if not, the columns are `column 1`, `column 2` and so on.
     """
 
-    def __init__(self, path: Path, kind: Kind) -> None:
-        self.path = path
-        files = [open_file(part, kind) for part in _parts(path)]
+    def __init__(self, given: Path | Held, kind: Kind, expected: Sequence[str | None] = ()) -> None:
+        self.path = path = given.path if isinstance(given, Held) else given
+        files: list[File] = (
+            [given]
+            if isinstance(given, Held)
+            else [open_file(part, kind, expected) for part in _parts(path)]
+        )
         self.files = [file for file in files if file.rows != 0]
         first = max(self.files or files, key=lambda file: bool(file.names))
         if not first.names and kind != "bare":
@@ -78,7 +90,24 @@ class Table:
         counts = [file.rows for file in self.files]
         self.rows = None if None in counts else sum(filter(None, counts))
         self.separator = first.separator
+        self.has_header = first.has_header
         self._index = first.index
+        self._added = Held(path, {})
+
+    def count(self) -> int:
+        """The number of rows, even if it takes a pass over the table."""
+        if self.rows is None:
+            self.rows = sum(len(cells.values) for (cells,) in self.batches([*self.types][:1]))
+        return self.rows
+
+    def beside(self, added: Held) -> "Table":
+        """This table and columns of as many rows, which replace any of the same name."""
+        table, names = copy.copy(self), {name.casefold() for name in added.names}
+        table.types = {k: kind for k, kind in self.types.items() if k.casefold() not in names}
+        table.types |= dict(zip(added.names, added.types, strict=True))
+        table._index = [name for name in self._index if name not in added.names] + added.index
+        table._added = added
+        return table
 
     def _keys(self, part: Path) -> dict[str, str | None]:
         """The columns that Spark and Hive keep in folder names, as in `split=train/`."""
@@ -92,12 +121,17 @@ class Table:
         return [name for name in self.types if not (index.fullmatch(name) or name in self._index)]
 
     def find(self, name: str) -> str | None:
-        """The column called `name`, whatever its letter case and surrounding spaces."""
+        """The column called `name`, whatever its letter case and surrounding spaces.
+
+        If there is none, a number such as `3` means the third column.
+        """
         if name in self.types:
             return name
         found = [other for other in self.types if other.casefold() == name.strip().casefold()]
         if len(found) > 1:
             raise UserError(f"{self.path}: {name!r} could mean any of {found}. Rename one.")
+        if not found and re.fullmatch(r"[1-9][0-9]{0,8}", name.strip()):
+            found = list(self.types)[int(name) - 1 :]
         return found[0] if found else None
 
     def require(self, name: str, way_out: str) -> str:
@@ -108,17 +142,24 @@ class Table:
 
     def batches(self, columns: Sequence[str], rows: int | None = None) -> Iterator[list[Cells]]:
         """Stream `columns`, in batches of at least one and at most `rows` rows."""
-        for file in self.files:
+        added = dict(zip(self._added.names, self._added.columns, strict=True))
+        added = {name: added[name] for name in columns if name in added}
+        done = 0
+        for file in [self._added] if added and len(added) == len(columns) else self.files:
             places = {name: place for place, name in enumerate(_names(file.names))}
-            stored = [name for name in columns if name in places]
-            keys, start = self._keys(file.path), 0
+            stored = [name for name in columns if name in places and name not in added]
+            keys, start = {} if isinstance(file, Held) else self._keys(file.path), 0
             with reading(file.path):
                 for count, arrays in file.batches([places[n] for n in stored], rows or BATCH_ROWS):
                     found = dict(zip(stored, map(_plain, arrays), strict=True))
                     for key in keys.keys() - found.keys():
                         found[key] = pa.repeat(pa.scalar(keys[key], TEXT), count)
-                    yield [Cells(found[name], file.path, name, start) for name in columns]
-                    start += count
+                    cells = {name: Cells(found[name], file.path, name, start) for name in found}
+                    for name, column in added.items():
+                        values = _plain(piece(column, done, done + count))
+                        cells[name] = Cells(values, self._added.path, name, done)
+                    yield [cells[name] for name in columns]
+                    start, done = start + count, done + count
 
     def scan(self, columns: Sequence[str]) -> Iterator[list[Cells]]:
         """`batches`, with a progress bar."""

@@ -105,6 +105,12 @@ def test_ogb(ogb, small_pieces):
     np.testing.assert_array_equal(np.concatenate(list(source.features.stream())), expected)
 
 
+def test_arrays_replace_only_their_own_part_of_ogb(ogb):
+    source = read(ogb, arrays={"label": [5, 6, 7, 8], "weight": [0.5, 2]})
+    assert (source.labels.to_pylist(), source.edges.weights.tolist()) == ([5, 6, 7, 8], [0.5, 2])
+    assert (source.split.tolist(), source.features.width) == ([0, 2, -1, 0], 2)
+
+
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
@@ -141,11 +147,14 @@ def test_bad_ogb(ogb, write, name, text, cause):
         ("soc-sign-bitcoinotc.csv", 5881, 35_592, 0, 0),
         ("email-Enron.txt.gz", 36_692, 183_831, 0, 0),
         ("com-dblp.ungraph.txt.gz", 317_080, 1_049_866, 0, 0),
+        ("cora/cora.npz", 2708, 5278, 7, 1433),
+        ("luxembourg_osm.mtx", 114_599, 119_666, 0, 0),
+        ("4elt.graph", 7434, 43_031, 0, 0),
     ],
 )
 def test_real_graphs(data, name, nodes, edges, classes, width):
     source = read(data / name, None, Columns(label="page_type" if name == "facebook" else None))
-    assert len(source.ids) == nodes
+    assert (len(source.ids), source.edges.weights) == (nodes, None)
     if name in ("ogbn_arxiv", "soc-sign-bitcoinotc.csv"):
         assert len(source.edges.src) == edges
     else:
@@ -157,19 +166,16 @@ def test_real_graphs(data, name, nodes, edges, classes, width):
         assert (source.split is None) == (name == "facebook")
     assert sum(size for _, size in source.features.columns) == width
     if width:
-        assert sum(piece.size for piece in source.features.stream()) == nodes * width
+        assert sum(np.prod(piece.shape) for piece in source.features.stream()) == nodes * width
 
 
-@pytest.mark.parametrize(
-    ("name", "cause"),
-    [
-        ("luxembourg_osm.mtx", "MatrixMarket"),
-        ("4elt.graph", "METIS"),
-        ("cora/cora.npz", "NumPy"),
-        ("MUTAG", "TU dataset"),
-        ("PROTEINS", "TU dataset"),
-    ],
-)
-def test_real_graphs_in_other_forms_are_refused(data, name, cause):
-    with pytest.raises(UserError, match=cause):
+@pytest.mark.parametrize("name", ["MUTAG", "PROTEINS"])
+def test_real_sets_of_graphs_are_refused(data, name):
+    with pytest.raises(UserError, match="TU dataset"):
         read(data / name)
+
+
+def test_cora_is_the_same_in_both_forms(data, contents):
+    tables, archive = contents(read(data / "cora")), contents(read(data / "cora/cora.npz"))
+    assert {*map(frozenset, tables.pop("edges"))} == {*map(frozenset, archive.pop("edges"))}
+    assert tables == archive

@@ -1,6 +1,5 @@
 """Edge tables and ids."""
 
-import bz2
 import tracemalloc
 from decimal import Decimal
 
@@ -10,7 +9,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from distgnn.errors import UserError
-from distgnn.partitioner.sources import ids, read
+from distgnn.partitioner.options import Columns
+from distgnn.partitioner.sources import end_ids, ids, read, read_edges, table_of, text_numbers
 
 
 def pairs(source):
@@ -35,6 +35,7 @@ def pairs(source):
         '"src","dst"\n"1","2.0"\n"2","3.0"\n"3","1.0"\n',
         "src,dst\n1,2\nsrc,dst\n2,3\n3,1\n",
         "#src,dst\n1,2\n2,3\n3,1\n",
+        "# A graph\n# ToNodeId\tFromNodeId\n2\t1\n3\t2\n1\t3\n",
         "# dst,src\n2,1\n3,2\n1,3\n",
         "#\tsrc\tdst\n7\t1\t2\n8\t2\t3\n9\t3\t1\n",
         "index,a,b\n0,1,2\n1,2,3\n2,3,1\n",
@@ -47,6 +48,12 @@ def pairs(source):
         "id,to_id,from_id\n7,2,1\n8,3,2\n9,1,3\n",
         'src,dst,note\n1,2,"Dear Ann,\nyes, no, maybe"\n2,3,"a\nb, c, d"\n3,1,\n',
         "1,2,good\n2,3,bad\n3,1,good\n",
+        "# Nodes: 3\r\n   1    2 \r\n\r\n#half way up\r\n   2    3\r\n% note\r\n  3 1",
+        "src    dst\n1      2\nsrc    dst\n2      3\n3      1\n",
+        "1\t\t2\n2 3\n3 \t 1\t\n",
+        "1 2\n" + "# filler\n" * 3 + "2  3\n3\t1\n",
+        '"src" "dst"\n"1" "2"\n"2" "3"\n"3" "1"\n',
+        "weight,a,b\n7,1,2\n8,2,3\n9,3,1\n",
     ],
 )
 @pytest.mark.parametrize("name", ["e.csv", "e.txt.gz"])
@@ -65,6 +72,8 @@ def test_a_file_as_users_save_it_gives_the_same_edges(write, name, text):
         ("FromNodeId,ToNodeId\nann,bob\n", ("ann", "bob")),
         ("id_1,id_2\nann,bob\n", ("ann", "bob")),
         ("buyer,product\nann,7\n", ("ann", "7")),
+        ("buyer,seller,amount\nann,bob,0.5\n", ("ann", "bob")),
+        ("ann,bob,0.5\ncy,dee,2\n", ("ann", "bob")),
     ],
 )
 def test_a_header_is_told_from_an_edge_of_text_ids(write, text, first):
@@ -83,7 +92,8 @@ def test_a_header_is_told_from_an_edge_of_text_ids(write, text, first):
         ("e.csv", "src,dst\n1,2\n2,3\nTotal,2\n", "'Total' among integer ids"),
         ("e.csv", "Report,2024\nwho,whom\n1,2\n2,3\n", "'Report' among integer ids"),
         ("e.csv", "src,dst\n1.23457E+15,1.23458E+15\n", "spreadsheet rounds"),
-        ("e.csv", "1  2\n2  3\n", "aligned with spaces"),
+        ("e.txt", "1  2\n2  3\n4\n", "the row '4' has 1 cells"),
+        ("e.tsv", "1\t2\t5\n2\t\t3\n", "data row 2: a blank"),
         ("e.csv", "ann,bob,a;b\nbob,cy,a;b\n", "what separates"),
         ("e.csv", "ann bob {'w': 1, 't': 2}\nbob cy {'w': 1, 't': 2}\n", "what separates"),
         ("e.csv", "1,2\n2,3\n4", "cut off"),
@@ -96,15 +106,12 @@ def test_a_header_is_told_from_an_edge_of_text_ids(write, text, first):
         ("e.csv", "src,dst\n", "no nodes"),
         ("e.csv", "", "empty"),
         ("e.csv", "1\n2\n", "two ends"),
-        ("e.csv", "weight,src,end\n1,2,3\n", "two ends"),
+        ("e.csv", "time,src,end\n1,2,3\n", "two ends"),
         ("e.csv", "src,src,dst\n1,2,3\n", "two columns named"),
         ("e.csv", "src,dst\n1,2\n".encode("utf-16"), "UTF-8"),
         ("e.csv", b"src,dst\n" + b"a,b\n" * 9999 + b"\xe9,b\n", "UTF-8"),
-        ("e.txt", "%%MatrixMarket matrix coordinate\n3 3 1\n1 2\n", "MatrixMarket"),
-        ("e.graph", "3 1\n2\n1\n\n", "METIS"),
-        ("e.graph.bz2", bz2.compress(b"3 3\n2 3\n1 3\n1 2\n"), "METIS"),
         ("e.adjlist", "1 2 3\n2 3 1\n", "Adjacency list"),
-        ("e.npz", b"PK\3\4", "NumPy"),
+        ("e.npy", b"\x93NUMPY", "NumPy files are not supported"),
         ("e.parquet", "src,dst\n1,2\n", "damaged"),
         ("e.parquet", {"src": [1, None], "dst": [1, 2]}, "data row 2: a blank"),
         ("e.parquet", {"src": [1.0, 2.0**53], "dst": [1, 2]}, "exactly"),
@@ -196,6 +203,7 @@ def test_memory_follows_the_total_length_of_text_ids(write):
     names = [f"n{n}" for n in range(99_999)] + ["x" * 10_000]
     edges = write("e.csv", "src,dst\n" + "".join(f"n0,{name}\n" for name in names))
     nodes = write("n.parquet", {"id": names})
+    read(write("first.csv", "src,dst\na,b\n"))  # Loads the kernel, which takes memory too.
     tracemalloc.start()
     source = read(edges, nodes)
     peak = tracemalloc.get_traced_memory()[1]
@@ -231,3 +239,89 @@ def test_any_edges_come_back(write, small_pieces, data, as_csv):
     assert pairs(alone) == pairs(listed) == edges
     assert alone.ids.to_pylist() == sorted({end for edge in edges for end in edge})
     assert listed.ids.to_pylist() == names
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("n,Buyer,Seller\n1,ann,bob\n2,cy,dee\n", {"src": "buyer", "dst": "seller"}),
+        ("Sales, 2024\nseller,buyer\nbob,ann\ndee,cy\n", {"src": "buyer", "dst": "seller"}),
+        ("seller,buyer\nbob,ann\ndee,cy\n", {"src": "buyer"}),
+        ("buyer,time,dst\nann,1,bob\ncy,2,dee\n", {"src": "buyer"}),
+        ("time,source,payee,target\n1,ann,bob,x\n2,cy,dee,x\n", {"dst": "payee"}),
+        ("src,dst\nbob,ann\ndee,cy\n", {"src": "dst"}),
+        ("1,bob,ann\n2,dee,cy\n", {"src": "3", "dst": "2"}),
+    ],
+)
+def test_the_ends_can_be_named(write, text, options):
+    source = read(write("e.csv", text), None, Columns(**options))
+    assert pairs(source) == [("ann", "bob"), ("cy", "dee")]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"src": "c"}, "no column 'c', only 'a', 'b'. Correct --src"),
+        ({"dst": "3"}, "no column '3'"),
+        ({"weight": "w"}, "no column 'w'"),
+        ({"src": "a", "dst": "1"}, "'a' is given two roles"),
+        ({"src": "a", "dst": "b", "weight": "b"}, "'b' is given two roles"),
+    ],
+)
+def test_wrong_names_for_edge_columns(write, options, cause):
+    with pytest.raises(UserError, match=cause):
+        read(write("e.csv", "a,b\n1,2\n"), None, Columns(**options))
+
+
+@pytest.mark.parametrize(
+    ("content", "option", "expected"),
+    [
+        ("src,dst,Weight\n" + "1,2,1\n" * 4 + "2,3,2.5\n", None, [1, 1, 1, 1, 2.5]),
+        ("src;dst;weight\n" + "1;2;1\n" * 4 + "2;3;2,5\n", None, [1, 1, 1, 1, 2.5]),
+        ('src,dst,weight\n1,2,"0,5"\n2,3,0\n', None, [0.5, 0]),
+        ("src,dst,weight\n1,2,-1\n", "None", None),
+        ("1 2 5e-1\n2 3 2\n", "3", [0.5, 2]),
+        ("1 2 0.5\n2 3 2\n", None, None),
+        ({"src": ["a"], "dst": ["b"], "weight": [1], "paid": [Decimal("2.5")]}, "paid", [2.5]),
+    ],
+)
+def test_weights(write, small_pieces, said, content, option, expected):
+    path = write("e.parquet" if isinstance(content, dict) else "e.csv", content)
+    weights = read(path, None, Columns(weight=option)).edges.weights
+    assert (weights if weights is None else weights.tolist()) == expected
+    assert ("--weight 3" in said()) == (option is expected is None)
+
+
+@pytest.mark.parametrize(
+    "last", ["", "NaN", "inf", "1e99", "-1", "1,234", "0,5", "$3", None, -1.0, float("nan")]
+)
+def test_a_bad_weight_names_its_column_and_row(write, small_pieces, last):
+    if isinstance(last, str):
+        path = write("e.csv", "src;dst;weight\n" + "1;2;1.5\n" * 4 + f"1;2;{last}\n")
+    else:
+        path = write("e.parquet", {"src": [1] * 5, "dst": [2] * 5, "weight": [1.5] * 4 + [last]})
+    with pytest.raises(UserError, match=r"column 'weight', data row 5: .* --weight none"):
+        read(path)
+
+
+def test_further_edges_are_read_against_known_nodes(write):
+    table = table_of(write("e.csv", "a,b,w\n1,2,3\n2,Total,4\n1,1,5\n"), "edges")
+    assert end_ids(table, Columns()).to_pylist() == ["1", "2", "Total"]
+    index = ids.Index(pa.array(["Total", "2", "0", "1"], pa.large_string()), table.path)
+    edges = read_edges(table, index, Columns(weight="w"))
+    assert [part.tolist() for part in edges] == [[3, 1, 3], [1, 0, 3], [3, 4, 5]]
+    assert end_ids(table_of(([9, 4], [4, 7]), "edges"), Columns()).to_pylist() == [4, 7, 9]
+    assert len(end_ids(table_of(write("none.csv", "src,dst\n"), "edges"), Columns())) == 0
+
+
+def test_texts_are_numbered_as_a_dict_would(monkeypatch):
+    monkeypatch.setattr(text_numbers, "PIECE", 100)
+    words = ["é" * (n % 7) + str(n * n % 2003) for n in range(6000)]
+    expected, numbers = {}, text_numbers.TextNumbers()
+    for start in (0, 2000):
+        part = words[start : start + 2000]
+        found = numbers.number(pa.array(words)[start : start + 2000], add=True)
+        assert found.tolist() == [expected.setdefault(word, len(expected)) for word in part]
+    assert numbers.texts().to_pylist() == list(expected)
+    found = numbers.number(pa.array([*words, ""]), add=False)
+    assert found.tolist() == [expected.get(word, -1) for word in [*words, ""]]

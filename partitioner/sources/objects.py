@@ -1,0 +1,165 @@
+"""Recognises the graphs and tables that Python libraries hold, without importing the libraries."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from distgnn import progress
+from distgnn.errors import UserError
+from distgnn.partitioner.sources import arrays, graph
+from distgnn.partitioner.sources.arrays import described, is_a
+from distgnn.partitioner.sources.graph import Graph
+from distgnn.partitioner.sources.held import hold
+from distgnn.partitioner.sources.layout import Kind
+from distgnn.partitioner.sources.tables import Table
+
+EDGES, NODES = Path("the given edges"), Path("the given nodes")
+
+_KEYS = {"features": ("feat", "features", "x", "feature"), "label": ("label", "labels", "y")}
+_MASKS = ("train_mask", "val_mask", "valid_mask", "test_mask")
+_WEIGHTS = ("edge_weight", "weight", "w")
+_TABLES = "a path, an Arrow table, a pandas DataFrame or a dict of columns"
+
+
+def table_of(given: Any, kind: Kind, expected: Sequence[str | None] = ()) -> Table:
+    """A path or a table in memory, or for `edges` also an array or a pair of arrays.
+
+    Args:
+        expected: names that the user gave for the id or the ends, by which a header can be known.
+    """
+    if isinstance(given, Path):
+        return Table(given, kind, expected)
+    if held := hold(given, EDGES if kind == "edges" else NODES, kind == "nodes"):
+        return Table(held, kind)
+    if kind != "edges":
+        raise UserError(
+            f"Cannot read nodes from {described(given)}. Give {_TABLES}. "
+            "An array of features goes in `features`."
+        )
+    return graph.edge_table(EDGES, *_ends(given))
+
+
+def _ends(given: Any) -> tuple[Any, Any]:
+    if isinstance(given, list | tuple):
+        if isinstance(given, list) and all(type(row) is tuple and len(row) == 2 for row in given):
+            return [row[0] for row in given], [row[1] for row in given]
+        if len(given) == 2:
+            return given[0], given[1]
+        if all(isinstance(row, list | tuple) and len(row) == 2 for row in given):
+            return _ends([*map(tuple, given)])
+    elif len(getattr(given, "shape", ())) == 2 and 2 in given.shape and not arrays.is_sparse(given):
+        ends = arrays.to_numpy(given)
+        if ends.shape == (2, 2):
+            progress.say("The 2 x 2 array of edges is read as [2, edges]: its first row is src")
+        return (ends[0], ends[1]) if len(ends) == 2 else (ends[:, 0], ends[:, 1])
+    raise UserError(
+        f"Cannot read edges from {described(given)}. Give {_TABLES}; an array of shape [2, edges] "
+        "or [edges, 2], or a pair (src, dst), with any weights in `weight`; or, to `partition`, a "
+        "sparse adjacency matrix, or a graph or dataset of DGL or PyG."
+    )
+
+
+def graph_of(given: Any) -> Graph:
+    if arrays.is_sparse(given):
+        path = Path("the given matrix")
+        return graph.from_matrix(arrays.to_scipy(given, "The source"), path)
+    if _is_graph(given):
+        return _from_library(given, {})
+    if (first := _first_of_dataset(given)) is None:
+        return Graph(table_of(given, "edges"))
+    _check_one(len(given))
+    # OGB's datasets keep the split, and for DGL the labels, outside the graph.
+    extra = {"label": first[-1]} if len(first) == 2 else {}
+    if hasattr(given, "get_idx_split"):
+        extra["split"] = given.get_idx_split()
+    return _from_library(first[0], extra)
+
+
+def _is_graph(given: Any) -> bool:
+    pyg = (is_a(given, "torch_geometric.data", name) for name in ("Data", "HeteroData"))
+    return is_a(given, "dgl", "DGLGraph") or any(pyg)
+
+
+def _first_of_dataset(given: Any) -> tuple[Any, ...] | None:
+    """The first graph and what comes with it, if `given` is a sequence of graphs."""
+    if hasattr(given, "__len__") and not isinstance(given, Mapping) and not hasattr(given, "shape"):
+        with suppress(LookupError, TypeError):
+            first = item if isinstance(item := given[0], tuple) else (item,)
+            return first if any(map(_is_graph, first[:1])) else None
+    return None
+
+
+def _check_one(graphs: int) -> None:
+    if graphs != 1:
+        raise UserError(
+            f"The source holds {graphs:,} graphs, and only one can be partitioned. "
+            "Give one of them, such as dataset[0]."
+        )
+
+
+def _heterogeneous(way_out: str) -> UserError:
+    return UserError(f"Graphs with several types of node or edge are not supported. Use {way_out}.")
+
+
+def _from_library(given: Any, extra: dict[str, Any]) -> Graph:
+    if is_a(given, "dgl", "DGLGraph"):
+        if not given.is_homogeneous:
+            raise _heterogeneous("dgl.to_homogeneous(graph)")
+        _check_one(given.batch_size)
+        path, nodes, ends = Path("the DGL graph"), given.num_nodes(), given.edges()
+        return _assemble(path, nodes, ends, dict(given.ndata), dict(given.edata), extra)
+    if is_a(given, "torch_geometric.data", "HeteroData"):
+        raise _heterogeneous("data.to_homogeneous()")
+    _check_one(given.num_graphs if is_a(given, "torch_geometric.data", "Batch") else 1)
+    if given.edge_index is None or tuple(given.edge_index.shape)[:-1] != (2,):
+        raise UserError(
+            "The PyG graph has no edge_index of shape [2, edges]. Give it one, and leave out "
+            "transforms such as ToSparseTensor."
+        )
+    ends, nodes = arrays.to_numpy(given.edge_index), int(given.num_nodes or 0)
+    usual = {*_KEYS["features"], *_KEYS["label"], *_MASKS}
+    by_node, by_edge = {}, {}
+    for key, value in given.to_dict().items():
+        shape = [len(value)] if isinstance(value, list) else getattr(value, "shape", ())
+        rows = shape[0] if len(shape) and key != "edge_index" else None
+        if key in usual or (rows == nodes and "edge" not in key and key not in _WEIGHTS):
+            by_node[key] = value
+        elif key == "edge_weight" or rows == ends.shape[1]:
+            by_edge[key] = value
+    return _assemble(Path("the PyG graph"), nodes, ends, by_node, by_edge, extra)
+
+
+def _assemble(
+    path: Path,
+    nodes: int,
+    ends: Any,
+    by_node: dict[str, Any],
+    by_edge: dict[str, Any],
+    extra: dict[str, Any],
+) -> Graph:
+    graph.check_size(nodes, len(ends[0]), path)
+    keys = {role: next(filter(by_node.__contains__, names), "") for role, names in _KEYS.items()}
+    own = {role: by_node[key] for role, key in keys.items() if key}
+    if masks := {key: by_node[key] for key in _MASKS if key in by_node}:
+        own["split"] = masks
+    own = extra | own
+    if "label" in own and tuple(getattr(own["label"], "shape", [nodes]))[:1] != (nodes,):
+        progress.say(f"Labels: none, as those of {path} are not one a node")
+        del own["label"]
+    progress.say(f"Reading {path}: {nodes:,} nodes, with {', '.join(by_node) or 'no data'}")
+    columns = {key: value for key, value in _flat(by_edge).items() if key not in ("src", "dst")}
+    edges = graph.edge_table(path, ends[0], ends[1], **columns)
+    others = {k: v for k, v in _flat(by_node).items() if arrays.length(v) == nodes}
+    weight = next(filter(by_edge.__contains__, _WEIGHTS), None)
+    return Graph(edges, graph.numbered(nodes), own, others, weight)
+
+
+def _flat(columns: dict[str, Any]) -> dict[str, Any]:
+    """Those that a table can hold."""
+    return {
+        key: value
+        for key, value in columns.items()
+        if isinstance(value, list)
+        or (len(shape := getattr(value, "shape", ())) in (1, 2) and 0 not in shape[1:])
+    }

@@ -1,0 +1,56 @@
+"""Turns the members of each split into the split of each node."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from distgnn import progress
+from distgnn.errors import UserError
+from distgnn.partitioner.sources.arrays import described, to_numpy
+from distgnn.store.format import SPLITS
+
+
+def split_codes(member: NDArray[np.bool_], path: Path) -> NDArray[np.int8]:
+    """`member` is [splits, nodes]. The result is -1 for a node that is in none."""
+    if len(twice := np.flatnonzero(member.sum(axis=0) > 1)):
+        raise UserError(
+            f"{path} puts the node {twice[0]} in two splits (such nodes in all: "
+            f"{len(twice):,}). Keep each node in one."
+        )
+    return np.where(member.any(axis=0), member.argmax(axis=0), -1).astype(np.int8)
+
+
+def split_column(parts: Mapping[str, Any], nodes: int) -> pa.Array:
+    """Each node's split by name, from a mask or the row numbers of each split."""
+    member = np.zeros((len(SPLITS), nodes), bool)
+    for key, part in parts.items():
+        name = re.sub(r"^idx_|_(mask|idx|index)$", "", str(key).strip().lower())
+        name = "valid" if name in ("val", "validation") else name
+        if name not in SPLITS:
+            raise UserError(f"The split has the key {key!r}. Use train, valid and test.")
+        member[SPLITS.index(name), _rows(to_numpy(part), key, nodes)] = True
+    codes = split_codes(member, Path("The split"))
+    return pa.DictionaryArray.from_arrays(codes, pa.array(SPLITS), mask=codes < 0)
+
+
+def _rows(part: NDArray, key: str, nodes: int) -> NDArray:
+    if part.size == 0:
+        return np.empty(0, np.intp)
+    if part.dtype.kind in "biuf" and part.shape[:1] == (nodes,) and part.ndim <= 2:
+        # DGL's datasets keep some masks as numbers. Row numbers would not repeat.
+        is_mask = part.dtype.kind == "b" or (nodes > 2 and np.isin(part, (0, 1)).all())
+        if is_mask and part.ndim == 2 and part.shape[1] > 1:
+            progress.say(f"Split: {key} holds {part.shape[1]} splits, and the first is taken")
+        if is_mask:
+            return np.flatnonzero(part.reshape(nodes, -1)[:, 0])
+    if part.dtype.kind not in "iu" or part.ndim != 1 or part.min() < 0 or part.max() >= nodes:
+        raise UserError(
+            f"The split's {key!r}, {described(part)}, is neither a mask of the {nodes:,} nodes "
+            f"nor row numbers from 0 to {nodes - 1:,}. Give one of these."
+        )
+    return part
