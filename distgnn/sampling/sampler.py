@@ -14,7 +14,7 @@ from distgnn.ops.hashing import Purpose, key
 from distgnn.ops.sparse import Input
 from distgnn.ops.streams import upload
 from distgnn.sampling.bounds import Bounds
-from distgnn.store.graph import Graph
+from distgnn.store.graph import Graph, Neighbours
 
 
 class Batch(NamedTuple):
@@ -24,10 +24,11 @@ class Batch(NamedTuple):
     x: Input
 
 
-def block_of(graph: Graph, nodes: Tensor, edges: tuple[Tensor, Tensor]) -> Block:
+def block_of(graph: Graph, nodes: Tensor, edges: Neighbours) -> Block:
     """The block of `nodes` and their `neighbours`. It reads a table with a row for every node."""
     rows = nodes.clamp(min=0)
-    return Block(*edges, rows, nodes, graph.degree.index_select(0, rows), graph.norm)
+    degree = graph.degree.index_select(0, rows)
+    return Block(edges.indptr, edges.indices, rows, nodes, degree, graph.norm, edges.weights)
 
 
 def compact(block: Block, numbering: Numbering) -> tuple[Block, Tensor]:
@@ -35,7 +36,7 @@ def compact(block: Block, numbering: Numbering) -> tuple[Block, Tensor]:
     rows = numbering.relabel(block.dst_ids, block.indices)
     own = torch.arange(block.num_dst, dtype=torch.int32, device=rows.device)
     norm = block.src_norm.index_select(0, rows.clamp(min=0))
-    return replace(block, dst_rows=own, src_norm=norm), rows
+    return replace(block, dst_rows=own, src_norm=norm, src_ids=rows), rows
 
 
 class Sampler:
@@ -44,6 +45,7 @@ class Sampler:
         fanouts: the neighbours to take of each node, from the seeds outward. None takes them all.
         shared: whether a source's random number is shared among its destinations (LABOR).
         most: the sizes that a GPU pads its batches to.
+        copies: whether each batch has an `x` of its own, with just the rows that it reads.
     """
 
     def __init__(
@@ -54,9 +56,10 @@ class Sampler:
         seed: int = 0,
         dtype: torch.dtype = torch.float32,
         most: Bounds | None = None,
+        copies: bool = False,
     ) -> None:
         self._graph, self._fanouts, self._shared, self._seed = graph, fanouts, shared, seed
-        self._dtype, self._edge_room = dtype, [most.edges] if most else []
+        self._dtype, self._edge_room, self._copies = dtype, [most.edges] if most else [], copies
         self._numbering = graph.numbering(most.nodes) if most else graph.numbering()
         self._repeated: tuple[Tensor, Batch] | None = None
 
@@ -67,19 +70,21 @@ class Sampler:
         the step and the layer, but not on the other seeds.
         """
         mine = seeds[group.share(len(seeds))]
-        if inside is not None or any(self._fanouts):
-            blocks, x = self._expand(mine, step, inside)
+        if inside is not None or any(self._fanouts) or self._copies:
+            blocks, x = self.expand(mine, step, inside)
         else:
             if self._repeated is None or not seeds.equal(self._repeated[0]):
-                self._repeated = seeds, self._expand(mine, step, None)
+                self._repeated = seeds, self.expand(mine, step, None)
             blocks, x = self._repeated[1]
         keys = (key(self._seed, Purpose.DROPOUT, step, layer) for layer in range(len(blocks)))
         keyed = zip(blocks, keys, strict=True)
         return Batch([replace(block, key=k, dtype=self._dtype) for block, k in keyed], x)
 
-    def _expand(self, nodes: Tensor, step: int, inside: Tensor | None) -> Batch:
+    def expand(self, nodes: Tensor, step: int, inside: Tensor | None) -> Batch:
+        """The batch of this worker's own `nodes`, with no dropout."""
         graph, features = self._graph, self._graph.features
-        in_place = not (features.fetches or graph.samples_apart or graph.sparse is not None)
+        in_place = not (features.fetches or graph.samples_apart or self._copies)
+        in_place &= graph.sparse is None
         nodes, blocks = upload(nodes, graph.indptr.device), list[Block]()
         for hop, fanout in enumerate(self._fanouts, 1):
             draws = key(self._seed, Purpose.NEIGHBOURS, step, hop), self._shared
@@ -89,6 +94,4 @@ class Sampler:
             if not in_place or hop < len(self._fanouts):
                 block, nodes = compact(block, self._numbering)
             blocks.insert(0, block.to(graph.device))
-        if graph.sparse is not None:
-            return Batch(blocks, graph.sparse.index_select(0, nodes))
-        return Batch(blocks, features.own if in_place else features.gather(nodes))
+        return Batch(blocks, features.own if in_place else graph.rows(nodes))
