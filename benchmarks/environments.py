@@ -17,6 +17,8 @@ DGL_IMPORTS = ["pandas", "pyyaml", "pydantic", "setuptools", "packaging"]
 """DGL imports these without declaring them."""
 PYG_CONDA = ["pytorch=2.7.1=cpu_mkl*", "pyg-lib", "pytorch_sparse", "scipy"]
 PYG = ["torch-geometric==2.8.1"]
+OURS = ["cloudpickle", "numba", "platformdirs", "pyarrow", "pydantic", "rich", "threadpoolctl"]
+"""What `distgnn.Loader` needs beside PyG's own. The environment `loaders` holds both."""
 
 
 def python(folder: Path, peer: str) -> Path:
@@ -30,7 +32,8 @@ def build(folder: Path, name: str) -> None:
     verb = "install" if (prefix / "conda-meta").exists() else "create"
     conda, packages = ([], DGL + DGL_IMPORTS) if name == "dgl" else (PYG_CONDA, PYG)
     create = ["micromamba", verb, "-qy", "-p", prefix, "--override-channels", "-c", "conda-forge"]
-    create += ["python=3.11", "pip", *conda]
+    create += ["python=3.12" if name == "loaders" else "python=3.11", "pip", *conda]
+    packages = packages + OURS * (name == "loaders")
     for command in create, [python(folder, name), "-m", "pip", "install", "-q", *packages]:
         if subprocess.run(command).returncode:
             sys.exit(f"The environment {prefix} could not be built.")
@@ -39,7 +42,9 @@ def build(folder: Path, name: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--peers", type=Path, default=DEFAULT, help="the folder to build in")
-    parser.add_argument("--only", choices=["dgl", "pyg"], help="DGL's holds GraphBolt too")
+    parser.add_argument(
+        "--only", choices=["dgl", "pyg", "loaders"], help="DGL's holds GraphBolt too"
+    )
     args = parser.parse_args()
     for name in [args.only] if args.only else ["dgl", "pyg"]:
         print(f"Building {args.peers / name}", flush=True)

@@ -42,7 +42,8 @@ def attach(
     if edges is not None:
         table = sources.table_of(edges, "edges", [*map(fitted.names.get, ("src", "dst"))])
         named = {role: _named(table, fitted, role) for role in ("src", "dst", "weight")}
-        columns = Columns(**named | ({} if store.manifest.weighted else {"weight": "none"}))
+        named["weight"] = named["weight"] if store.manifest.weighted else "none"
+        columns = Columns(**named)
         ends = sources.end_ids(table, columns)
 
     near = candidates(store, graph.ids, [new, listed, ends])

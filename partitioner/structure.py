@@ -25,7 +25,9 @@ NAME, WIDTH = "structure", SIGNS + 1
 ROWS = 1 << 17
 
 
-def rows(ids: pa.Array | pa.ChunkedArray, indptr: Longs, indices: Ints, degree: Longs) -> Matrix:
+def rows(
+    ids: pa.Array | pa.ChunkedArray, indptr: Longs, indices: Ints, degree: Ints | Longs
+) -> Matrix:
     """[nodes, WIDTH]. A row is right if the nodes less than `HOPS` away have all their edges."""
     keys, found = hashes(ids), np.empty((len(ids), WIDTH), np.float32)
     room = np.empty(2 * len(ids) * LINE + LINE, np.float32)

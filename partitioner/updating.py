@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,9 @@ def update(folder: Place, out: Place, options: UpdateOptions, held: dict[str, An
 
         cluster, position = old["cluster"].to_numpy(), stored_id.argsort().astype(np.int32)
         placement = shards.Placement(position, stored_id, cluster, np.array(manifest.shard_starts))
-        degrees = {n: old[n].to_numpy()[stored_id] for n in ("degree", "strength") if n in columns}
+        degrees: dict[str, Any] = {
+            n: old[n].to_numpy()[stored_id] for n in ("degree", "strength") if n in columns
+        }
         files = shards.write_nodes(staged, source, split, degrees, fitted["entries"], placement)
         (staged / "edges").mkdir()
         for shard in manifest.shards:
@@ -82,7 +85,7 @@ def _merged(store: Store, old: pa.Table, given: Nodes, seed: int) -> tuple[Sourc
     """The nodes in the order in which their features stream, and the stored id of each."""
     manifest, path = store.manifest, given.index.path
     ids = pa.chunked_array([keys_of(Cells(c, path, "id", 0)) for c in old["id"].chunks])
-    unknown = Unknown(Index(ids.combine_chunks(), store.folder))
+    unknown = Unknown(Index(ids.combine_chunks(), Path(store.folder.name)))
     listed = unknown.find([Cells(given.ids, path, "id", 0)])
     unknown.check()
     row = np.full(manifest.nodes, -1)

@@ -106,9 +106,11 @@ class Extended:
             name: torch.from_numpy(array) for name, array in part._asdict().items()
         }
         del arrays["nodes"]
+        if self._graph.weights is None:
+            arrays["weights"] = None
         return replace(
             self._graph,
-            **arrays | ({"weights": None} if self._graph.weights is None else {}),
+            **arrays,
             features=Table(width, [Held(values)]),
             sparse=sparse,
             ids=pa.chunked_array([ids]),
