@@ -22,7 +22,7 @@ OURS = ["cloudpickle", "numba", "platformdirs", "pyarrow", "pydantic", "rich", "
 
 
 def python(folder: Path, peer: str) -> Path:
-    return folder.absolute() / ENVIRONMENT_OF[peer] / "bin" / "python"
+    return folder.absolute() / ENVIRONMENT_OF.get(peer, peer) / "bin" / "python"
 
 
 def build(folder: Path, name: str) -> None:
