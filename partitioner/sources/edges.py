@@ -183,18 +183,19 @@ def _collect(
     group: Callable[[], int],
 ) -> Edges:
     """Pass the ids to `find`, at least `group()` at a time, and gather what it returns."""
-    memory.check(0, table.rows or 0)
+    weighted = len(columns) > 2
+    memory.check(0, table.rows or 0, weighted=weighted)
     kinds = (np.int32, np.int32, np.float32)[: len(columns)]
     gathered: list[NDArray] = [np.empty(table.rows or 0, kind) for kind in kinds]
     start, weights = 0, Weights()
     for batches in _grouped(table.scan(columns), group):
         found = [*find([batch[end] for end in (0, 1) for batch in batches]).reshape(2, -1)]
-        if columns[2:]:
+        if weighted:
             found.append(np.concatenate([weights.read(batch[2]) for batch in batches]))
         stop = start + len(found[0])
         for column, piece in zip(gathered, found, strict=True):
             if stop > len(column):
-                memory.check(0, stop)
+                memory.check(0, stop, weighted=weighted)
                 # Growing in place spares a second copy of the edges.
                 column.resize(stop + stop // 16, refcheck=False)
             column[start:stop] = piece

@@ -1,7 +1,6 @@
 """Checks edge weights."""
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
@@ -10,7 +9,6 @@ from distgnn.partitioner.sources import numbers
 from distgnn.partitioner.sources.tables import TEXT, Cells
 
 NONE = "none"
-_DECIMAL_COMMA = r"[-+]?((0|\d{4,}),\d+|\d*,(\d\d?|\d{4,}))(e.*)?"
 _NOT_A_WEIGHT = (
     "is not a weight, which is one finite number that is not negative, with one kind of decimal "
     "mark and no grouping or units. Mend it, or ignore the weights with --weight none."
@@ -33,10 +31,8 @@ class Weights:
             values = values.fill_null("")
             if not (self.comma or self.point):
                 has_comma = pc.any(pc.match_substring(values, ",")).as_py()
-                self.comma = has_comma and bool(numbers.matches(values, _DECIMAL_COMMA).any())
+                self.comma = has_comma and numbers.has_decimal_comma(values)
                 self.point = not self.comma and pc.any(pc.match_substring(values, ".")).as_py()
-        elif pa.types.is_nested(values.type) or not numbers.is_numeric(values.type):
-            raise cells.error(0, _NOT_A_WEIGHT)
-        found = numbers._floats(values, self.comma)
+        found = numbers.floats(values, self.comma)
         cells.refuse(~(np.isfinite(found) & (found >= 0)), _NOT_A_WEIGHT)
         return found
