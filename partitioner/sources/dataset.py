@@ -94,6 +94,8 @@ def _read_graph(graph: Graph, nodes: Any, columns: Columns, arrays: Mapping[str,
         return _source(found, read_edges(graph.edges, found.index, columns))
     if not graph.others:
         _refuse_columns(graph.edges.path, columns)
+    if graph.ids is None and graph.edges.rows == 0 and (rows := rows_of(arrays)):
+        graph = replace(graph, ids=numbered(rows))
     if graph.ids is None:
         ids, edges = read_edges_alone(graph.edges, columns)
         if not arrays:

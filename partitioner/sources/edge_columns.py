@@ -1,5 +1,9 @@
 """Chooses the columns of an edge table."""
 
+import shlex
+
+import pyarrow as pa
+
 from distgnn import progress
 from distgnn.errors import UserError
 from distgnn.partitioner.options import Columns
@@ -36,12 +40,11 @@ def report(table: Table, columns: Columns, chosen: list[str]) -> None:
     weighted = f", weighted by {chosen[2]!r}" if chosen[2:] else ""
     progress.say(f"Edges: from {chosen[0]!r} to {chosen[1]!r} of {table.path}{weighted}")
     if left_out := [name for name in table.named if name not in chosen]:
-        first = left_out[0] if table.has_header else [*table.types].index(left_out[0]) + 1
-        hint = f". If one holds weights, name it, as in --weight {first}"
-        progress.say(
-            f"Edge columns left out: {listing(left_out)}"
-            + hint * (columns.weight is None and not weighted)
-        )
+        progress.say(f"Edge columns left out: {listing(left_out)}")
+    single = [name for name in left_out if not pa.types.is_nested(table.types[name])]
+    if single and columns.weight is None and not weighted:
+        first = single[0] if table.has_header else str([*table.types].index(single[0]) + 1)
+        progress.say(f"If one of them holds weights, name it, as in --weight {shlex.quote(first)}")
 
 
 def _ends(table: Table, named: list[str | None], weights: set[str | None]) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from distgnn import progress
 from distgnn.errors import UserError
 from distgnn.partitioner.sources import arrays
 from distgnn.partitioner.sources.arrays import is_a
@@ -57,7 +58,9 @@ class Held:
 
 def columns_of(given: Any, path: Path) -> dict[str, Any] | None:
     """The columns of an Arrow table, a DataFrame or a dict; None if `given` is none of them."""
-    if isinstance(given, Mapping) or is_a(given, "pandas", "DataFrame"):
+    # A dict with other keys is more likely one of nodes, such as an adjacency list.
+    by_name = isinstance(given, Mapping) and all(isinstance(key, str) for key in given)
+    if by_name or is_a(given, "pandas", "DataFrame"):
         pairs = list(given.items())
     elif isinstance(given, np.ndarray) and given.dtype.names:
         pairs = [(name, given[name]) for name in given.dtype.names]
@@ -81,17 +84,23 @@ def own_index(given: Any) -> Any:
     return None if counts and given.index.name is None else given.index
 
 
-def hold(given: Any, path: Path, nodes: bool) -> Held | None:
-    """A table in memory; None if `given` is not one. The index of `nodes` serves as their id."""
+def hold(given: Any, path: Path, index_is_id: bool) -> Held | None:
+    """A table in memory; None if `given` is not one.
+
+    Args:
+        index_is_id: make a pandas index the column `id`, unless a column is the likelier one.
+    """
     if (columns := columns_of(given, path)) is None:
         return None
-    levels: dict[str, Any] = {}
-    if (index := own_index(given)) is not None:
-        named = (name for name in index.names if name is not None)
-        levels = {str(name): index.get_level_values(name).to_series() for name in named}
-        levels = {name: values for name, values in levels.items() if name not in columns}
-        has_id = any(name.strip().lower() == "id" for name in (*columns, *levels))
-        is_id = index.name is not None or not any(map(ID_NAME.fullmatch, columns))
-        if nodes and index.nlevels == 1 and is_id and not has_id:
-            levels["id"] = index.to_series()
+    if isinstance(given, pa.Table):
+        return Held(path, columns, (given.schema.pandas_metadata or {}).get("index_columns", []))
+    if (index := own_index(given)) is None:
+        return Held(path, columns)
+    has_id = any(name.strip().lower() == "id" for name in columns)
+    is_likely = index.name is not None or not any(map(ID_NAME.fullmatch, columns))
+    if index_is_id and index.nlevels == 1 and is_likely and not has_id:
+        progress.say(f"Ids: the index of {path}")
+        return Held(path, columns | {"id": index.to_series()}, ["id"])
+    named = (name for name in index.names if name is not None and str(name) not in columns)
+    levels = {str(name): index.get_level_values(name).to_series() for name in named}
     return Held(path, columns | levels, list(levels))

@@ -19,7 +19,7 @@ EDGES, NODES = Path("the given edges"), Path("the given nodes")
 _KEYS = {"features": ("feat", "features", "x", "feature"), "label": ("label", "labels", "y")}
 _MASKS = ("train_mask", "val_mask", "valid_mask", "test_mask")
 _WEIGHTS = ("edge_weight", "weight", "w")
-_TABLES = "a path, an Arrow table, a pandas DataFrame or a dict of columns"
+_TABLES = "a path, an Arrow table, a pandas DataFrame or a dict of named columns"
 
 
 def table_of(given: Any, kind: Kind, expected: Sequence[str | None] = ()) -> Table:
@@ -30,7 +30,8 @@ def table_of(given: Any, kind: Kind, expected: Sequence[str | None] = ()) -> Tab
     """
     if isinstance(given, Path):
         return Table(given, kind, expected)
-    if held := hold(given, EDGES if kind == "edges" else NODES, kind == "nodes"):
+    index_is_id = kind == "nodes" and set(expected) <= {None, "id"}
+    if held := hold(given, EDGES if kind == "edges" else NODES, index_is_id):
         return Table(held, kind)
     if kind != "edges":
         raise UserError(
@@ -86,7 +87,7 @@ def _first_of_dataset(given: Any) -> tuple[Any, ...] | None:
     if hasattr(given, "__len__") and not isinstance(given, Mapping) and not hasattr(given, "shape"):
         with suppress(LookupError, TypeError):
             first = item if isinstance(item := given[0], tuple) else (item,)
-            return first if any(map(_is_graph, first[:1])) else None
+            return first if _is_graph(first[0]) else None
     return None
 
 
@@ -121,8 +122,8 @@ def _from_library(given: Any, extra: dict[str, Any]) -> Graph:
     usual = {*_KEYS["features"], *_KEYS["label"], *_MASKS}
     by_node, by_edge = {}, {}
     for key, value in given.to_dict().items():
-        shape = [len(value)] if isinstance(value, list) else getattr(value, "shape", ())
-        rows = shape[0] if len(shape) and key != "edge_index" else None
+        has_rows = isinstance(value, list) or len(getattr(value, "shape", ())) > 0
+        rows = arrays.length(value) if has_rows and key != "edge_index" else None
         if key in usual or (rows == nodes and "edge" not in key and key not in _WEIGHTS):
             by_node[key] = value
         elif key == "edge_weight" or rows == ends.shape[1]:

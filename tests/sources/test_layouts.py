@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from distgnn.partitioner.options import Columns
 from distgnn.partitioner.sources import read, table_of
 
 EDGES = "src,dst,weight\nann,bob,0.5\nbob,cy,2\ncy,ann,1.25\n"
@@ -62,6 +63,14 @@ def test_a_node_table_needs_no_header(write, text, has_header, first):
     name = next(iter(table.types))
     assert (table.has_header, name == "column 1") == (has_header, not has_header)
     assert next(table.batches([name]))[0].values[0].as_py() == first
+
+
+def test_columns_by_number_and_a_header_by_its_id(write, contents):
+    edges, columns = write("e.csv", EDGES), Columns(label="3", split="4")
+    expected = contents(read(edges, write("n.csv", NODES)))
+    assert contents(read(edges, write("n.csv", NODES.split("\n", 1)[1]), columns)) == expected
+    titled = write("n.csv", "People,by,their,names\n" + NODES.replace("id,", "user,", 1))
+    assert contents(read(edges, titled, Columns(id="user"))) == expected
 
 
 def test_a_number_names_a_column_only_if_none_has_that_name(write):

@@ -55,7 +55,8 @@ def test_edges_and_arrays(contents, small_pieces, edges):
     assert contents(read(edges))["ids"] == [0, 1, 2]
 
 
-def test_two_edges(contents):
+def test_few_edges(contents):
+    assert len(read(ENDS[:, :0], None, Columns(), {"features": X}).ids) == 4
     assert contents(read(np.array([[0, 1], [2, 3]])))["edges"] == [(0, 2), (1, 3)]
     assert contents(read([(0, 1), (2, 3)]))["edges"] == [(0, 1), (2, 3)]
 
@@ -100,6 +101,13 @@ def test_the_users_arrays_stay_as_they_are(contents):
     assert (ends == ENDS + 10).all()
 
 
+def test_wide_sparse_features_stay_sparse(small_pieces):
+    matrix = sparse.coo_array(([1.0, 2, 3], ([0, 2, 2], [5, 0, 10**8 - 1])), (4, 10**8))
+    pieces = list(read(ENDS, None, Columns(), {"features": matrix}).features.stream())
+    assert {(piece.format, piece.dtype.name) for piece in pieces} == {("csr", "float32")}
+    assert (sparse.vstack(pieces) != matrix).nnz == 0
+
+
 def test_mapped_features_are_never_copied_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(features, "PIECE_BYTES", 1 << 18)
     mapped = np.memmap(tmp_path / "x", np.float16, "w+", shape=(40_000, 128))
@@ -117,6 +125,7 @@ def test_node_tables_in_memory(contents, small_pieces):
     frame = pd.DataFrame(columns)
     for nodes in (columns | {"x": X}, columns | {"x": sparse.coo_array(X)}, frame):
         assert contents(read(MATRIX, nodes)) == WHOLE
+    assert contents(read(MATRIX, frame.rename_axis("user"), Columns(id="user"))) == WHOLE
     order = [2, 0, 3, 1]
     shuffled, arrow = frame.iloc[order], pa.table(frame.drop(columns="mixed"))
     for nodes in (
@@ -134,6 +143,7 @@ def test_node_tables_in_memory(contents, small_pieces):
     ("source", "nodes", "arrays", "cause"),
     [
         (object(), None, {}, "Cannot read edges from an object of type object"),
+        ({1: [2, 3], 2: [3, 1]}, None, {}, "a dict of named columns"),
         (np.zeros((3, 3)), None, {}, r"shape \[3, 3\]"),
         (([0, 1], [1]), None, {}, "'src' has 2 rows and 'dst' has 1"),
         (ENDS + 0.5, None, {}, "whole number"),
