@@ -31,12 +31,13 @@ def _table(given: Any) -> Any:
 def _held(options: dict[str, Any]) -> dict[str, Any]:
     """Take out the options that are given as data, and not as a path or as columns' names."""
 
-    def is_name(value: Any) -> bool:
-        listed = value if isinstance(value, list | tuple) else [value]
+    def is_name(name: str) -> bool:
+        value = options.get(name)
+        listed = value if name == "features" and isinstance(value, list | tuple) else [value]
         return value is None or all(isinstance(item, str | os.PathLike) for item in listed)
 
     names = ("nodes", "features", "label", "split", "weight")
-    return {name: options.pop(name) for name in names if not is_name(options.get(name))}
+    return {name: options.pop(name) for name in names if not is_name(name)}
 
 
 def generate(out: Location, **options: Any) -> Result:

@@ -51,7 +51,7 @@ def gcn(inputs, outputs, **how):
 PYG = {
     "gcn": gcn,
     "residual": lambda a, b: gcn(a, b, link=True),
-    "batch norm": lambda a, b: gcn(a, b, norm=pyg.BatchNorm(8)),
+    "batch norm": lambda a, b: gcn(a, b, link=True, norm=pyg.BatchNorm(8)),
     "dropped edges": lambda a, b: gcn(a, b, thin=True),
     "lazy sage": lambda a, b: Stack([pyg.SAGEConv(-1, 8), pyg.SAGEConv(8, b)]),
     "gat": lambda a, b: Stack([pyg.GATConv(a, 4, 2), pyg.GATv2Conv(8, b)]),

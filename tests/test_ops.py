@@ -21,8 +21,8 @@ seeds = st.integers(0, 10_000)
 widths = st.sampled_from([1, 3, 8, 31, 32, 47, 100, 300])
 blocks = st.builds(
     random_block,
-    weighted=st.booleans(),
     seeds,
+    weighted=st.booleans(),
     destinations=st.sampled_from([25, 0, 1, 40]),
     longest=st.sampled_from([9, 0]),
 )

@@ -107,9 +107,11 @@ def test_a_stock_gcn_layer_is_not_normalised_by_sampled_degrees(library, graph, 
         layer.weight.data = ours.weight[0]
     if library == "pyg data":
         data = next(iter(distgnn.Loader(folder, form="pyg", **options)))
-        found = layer(data.x, *data.gcn)[: data.batch_size]
+        found = layer(data.x, *data.gcn())[: data.batch_size]
     elif library == "dgl blocks":
-        _, _, (block,) = next(iter(distgnn.Loader(folder, form="dgl", self_loops=True, **options)))
+        _, _, (block,) = next(
+            iter(distgnn.Loader(folder, form="dgl", self_loops=True, gcn=True, **options))
+        )
         found = layer(block, block.srcdata["feat"], edge_weight=block.edata["gcn"])
     else:
         found = distgnn.adapt(model, 12)(batch.blocks, batch.x)
@@ -133,7 +135,17 @@ def test_layers_get_their_own_blocks_only_where_that_changes_nothing(store):
         model = distgnn.adapt(PYG[name](12, 3), 12)
         model(batch.blocks, batch.x)
         plans[name] = model.plans[3, True] and model.plans[3, True].shrinks
-    assert list(plans.values()) == [True, False, None, None, None]
+    assert list(plans.values()) == [True, False, False, None, None]
+
+
+def test_batch_norm_counts_only_the_rows_that_a_layer_computes(store):
+    batch, model = (
+        next(iter(distgnn.Loader(store, fanout=(2, 2, 2), batch_size=5))),
+        PYG["batch norm"](12, 3),
+    )
+    distgnn.adapt(model, 12)(batch.blocks, batch.x)
+    rows = distgnn.adapt(model.convs[0], 12)(batch.blocks[:1], batch.x).relu()
+    torch.testing.assert_close(model.norm.module.running_mean, 0.1 * rows.mean(0))
 
 
 def test_a_resumed_run_with_dropout_equals_an_unbroken_one(store, tmp_path, monkeypatch):
@@ -214,6 +226,7 @@ def test_the_loader_s_forms_hold_real_edges_rows_and_labels(sampler, store):
         assert seeds.equal(batch.nodes) and seeds.equal(data.n_id[: data.batch_size])
         assert blocks[0].srcdata["feat"].equal(x[inputs]) and data.x.equal(x[data.n_id])
         assert blocks[-1].dstdata["label"].equal(labels[seeds]) and batch.y.equal(labels[seeds])
+        assert len(data.n_id.unique()) == len(data.n_id)
         assert data.y.equal(labels[data.n_id])
         assert edges[*data.n_id[data.edge_index].flip(0)].all()
         for block, own in zip(blocks, batch.blocks, strict=True):

@@ -15,7 +15,7 @@ from distgnn.interop.edges import gcn_weights
 from distgnn.ops.block import Block
 
 
-def to_dgl(block: Block, self_loops: bool, gcn: bool = True) -> Any:
+def to_dgl(block: Block, self_loops: bool, gcn: bool) -> Any:
     """With `edata["weight"]` if the graph has weights and, if asked, `edata["gcn"]`.
 
     That is each edge's share in GCN's sum, under the degrees of the whole graph.

@@ -28,20 +28,18 @@ PIECE = 1 << 19
 """The edges that a layer takes at a time in evaluation. PyG makes a message for each."""
 
 
-def to_pyg(blocks: Sequence[Block], x: Tensor) -> Data:
-    """The first `batch_size` nodes are the seeds. `gcn` is `(edge_index, edge_weight)` for a
-    `GCNConv(normalize=False)`, under the degrees of the whole graph."""
-    block, x = subgraph(blocks, x)
+class Subgraph(Data):
+    def gcn(self) -> tuple[Tensor, Tensor]:
+        """The edges and weights for a `GCNConv(normalize=False)`, under the graph's own degrees."""
+        block = self._block.to(self.edge_index.device)
+        return _with_loops(self.edge_index, block), torch.cat(gcn_weights(block))
+
+
+def to_pyg(block: Block, x: Tensor) -> Data:
     assert block.src_ids is not None
-    edges = edge_index(block)
-    return Data(
-        x,
-        edges,
-        edge_weight=block.weights,
-        gcn=(_with_loops(edges, block), torch.cat(gcn_weights(block))),
-        n_id=block.src_ids.long(),
-        batch_size=blocks[-1].num_dst,
-    )
+    data = Subgraph(x, edge_index(block), edge_weight=block.weights, n_id=block.src_ids.long())
+    data._block = block
+    return data
 
 
 def _with_loops(edges: Tensor, block: Block) -> Tensor:
@@ -72,6 +70,8 @@ class PyGAdapter(Adapter):
             *((home, "gcn_norm", self._gcn_norm) for home in homes if hasattr(home, "gcn_norm")),
             *((conv, "cached", False) for conv in self.convs if hasattr(conv, "cached")),
         ]
+        batch_norm = nn.modules.batchnorm._BatchNorm
+        self.batch_norms = [part for part in module.modules() if isinstance(part, batch_norm)]
         self.parameter_names = list(inspect.signature(module.forward).parameters)
         self.plans: dict[tuple[int, bool], Plan | None] = {}
         self.block: Block
@@ -149,18 +149,20 @@ class PyGAdapter(Adapter):
                     part = apply(piece, h.index_select(0, rows))
                     out = out if start else part.new_empty(block.num_dst, *part.shape[1:])
                     out[start:stop] = part
-            if plan.shrinks or len(out) == len(h):
-                return out
-            return functional.pad(out, (0, 0, 0, len(h) - len(out)))
+            live.append(len(out))
+            return out if plan.shrinks else _padded(out, len(h))
 
-        return self._run(x, token, weights, conv)
+        def norm(forward: Any, h: Tensor) -> Tensor:
+            """Padding is kept out of the statistics."""
+            return _padded(forward(h[: live[-1]]), len(h))
+
+        live = [len(x)]
+        with swapped([(part, "forward", partial(norm, part.forward)) for part in self.batch_norms]):
+            return self._run(x, token, weights, conv)
 
     @torch.no_grad()
     def _plan(self, layers: int, training: bool) -> Plan | None:
         """The cheapest way to go layer by layer that changes nothing, if there is one."""
-        batch_norm = nn.modules.batchnorm._BatchNorm
-        if training and any(isinstance(part, batch_norm) for part in self.module.modules()):
-            return None  # Its statistics are over all nodes.
         blocks, x = self.trial(layers)
         # Unequal weights also show a module that computes with them itself.
         weighted = [_weighted(block) for block in blocks]
@@ -170,7 +172,8 @@ class PyGAdapter(Adapter):
                 with suppress(Exception):  # A module that does not suit can fail in any way.
                     found = self._by_layer(weighted, x.clone(), plan, most=2)[:SEEDS]
                     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
-                    with self.mode(training):
+                    unchanged = [(part, "training", False) for part in self.batch_norms]
+                    with self.mode(training), swapped(unchanged):
                         self._by_layer(weighted, x.clone(), plan)
                     return plan
         return None
@@ -198,6 +201,10 @@ class PyGAdapter(Adapter):
             return edge_index, shares
         loops = own * norm[: block.num_dst].square()
         return _with_loops(edge_index, block), torch.cat([shares, loops])
+
+
+def _padded(rows: Tensor, count: int) -> Tensor:
+    return rows if len(rows) == count else functional.pad(rows, (0, 0, 0, count - len(rows)))
 
 
 def _weigh(call: inspect.BoundArguments, block: Block) -> None:

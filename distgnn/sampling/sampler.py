@@ -34,9 +34,14 @@ def block_of(graph: Graph, nodes: Tensor, edges: Neighbours) -> Block:
 def compact(block: Block, numbering: Numbering) -> tuple[Block, Tensor]:
     """Make `block` read only the rows that it needs, and list those. `block` is used up."""
     rows = numbering.relabel(block.dst_ids, block.indices)
+    return _local(block, rows), rows
+
+
+def _local(block: Block, rows: Tensor) -> Block:
+    """`block`, whose `indices` have become places among the stored ids `rows`."""
     own = torch.arange(block.num_dst, dtype=torch.int32, device=rows.device)
     norm = block.src_norm.index_select(0, rows.clamp(min=0))
-    return replace(block, dst_rows=own, src_norm=norm, src_ids=rows), rows
+    return replace(block, dst_rows=own, src_norm=norm, src_ids=rows)
 
 
 class Sampler:
@@ -45,7 +50,7 @@ class Sampler:
         fanouts: the neighbours to take of each node, from the seeds outward. None takes them all.
         shared: whether a source's random number is shared among its destinations (LABOR).
         most: the sizes that a GPU pads its batches to.
-        copies: whether each batch has an `x` of its own, with just the rows that it reads.
+        copies: whether each batch has its own `x`, of just its rows, and dense if it can be.
     """
 
     def __init__(
@@ -94,4 +99,34 @@ class Sampler:
             if not in_place or hop < len(self._fanouts):
                 block, nodes = compact(block, self._numbering)
             blocks.insert(0, block.to(graph.device))
-        return Batch(blocks, features.own if in_place else graph.rows(nodes))
+        return Batch(blocks, features.own if in_place else self._rows(nodes))
+
+    def _rows(self, nodes: Tensor) -> Input:
+        graph = self._graph
+        return (
+            graph.features.gather(nodes)
+            if self._copies and not graph.only_sparse
+            else graph.rows(nodes)
+        )
+
+
+class SubgraphSampler(Sampler):
+    """Samples as PyG does: a node draws once, at the hop that first reaches it.
+
+    A batch has one block, for every layer. That is less work for a model that takes one graph, but
+    what a node draws depends on the other seeds, and so on the number of workers.
+    """
+
+    def expand(self, nodes: Tensor, step: int, inside: Tensor | None) -> Batch:
+        graph, hops, done = self._graph, list[Neighbours](), 0
+        for hop, fanout in enumerate(self._fanouts, 1):
+            draws = key(self._seed, Purpose.NEIGHBOURS, step, hop), self._shared
+            hops.append(graph.neighbours(nodes[done:], fanout, *draws, inside))
+            done, nodes = len(nodes), self._numbering.relabel(nodes, hops[-1].indices)
+        starts, sources, weights = zip(*hops, strict=True)
+        edges = Neighbours(
+            torch.cat([starts[0][:1], *map(torch.diff, starts)]).cumsum(0),
+            torch.cat(sources),
+            None if graph.weights is None else torch.cat(weights),
+        )
+        return Batch([_local(block_of(graph, nodes[:done], edges), nodes)], self._rows(nodes))

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import torch
 from torch import Tensor
 
-from distgnn import progress
+from distgnn import group, progress
 from distgnn.errors import UserError
 from distgnn.objects import locate
 from distgnn.ops import threads
@@ -20,7 +20,7 @@ from distgnn.ops.sparse import dense
 from distgnn.options import parse
 from distgnn.sampling import chances
 from distgnn.sampling.feed import Feed
-from distgnn.sampling.sampler import Batch, Sampler
+from distgnn.sampling.sampler import Batch, Sampler, SubgraphSampler
 from distgnn.store.format import SPLITS, open_store
 from distgnn.store.graph import Graph
 from distgnn.store.placement import Chances, place
@@ -75,13 +75,14 @@ class Loader:
             return chances.in_training(graph, examples(graph), fanout, size, by_clusters)
 
         graph = place(self._store, socket.gethostname(), chosen.budget("memory"), likely).graph
-        sampler = Sampler(graph, fanout, chosen.sampler == "labor", chosen.seed, copies=True)
+        kind = SubgraphSampler if chosen.form == "pyg" else Sampler
+        sampler = kind(graph, fanout, chosen.sampler == "labor", chosen.seed, copies=True)
         self._feed = Feed(graph, sampler, examples(graph), size, by_clusters, chosen.seed)
         self.inputs, self.classes, self.epoch = manifest.inputs, graph.classes.to_pylist(), 0
         if chosen.form != "blocks":
             progress.say(
-                "A stock GCN layer counts degrees on the batch, not on the graph. Give it the "
-                "batch's `gcn` weights, or run the model on our blocks through `distgnn.adapt`"
+                "A stock GCN layer counts degrees on the batch, not on the graph. To train one, "
+                "run the model on our blocks through `distgnn.adapt`, or give it the `gcn` weights"
             )
 
     def __len__(self) -> int:
@@ -113,13 +114,17 @@ class Loader:
         if self._options.form == "dgl":
             from distgnn.interop.with_dgl import dgl, to_dgl
 
-            made = [to_dgl(block, self._options.self_loops) for block in blocks]
+            made = [to_dgl(block, self._options.self_loops, self._options.gcn) for block in blocks]
             made[0].srcdata["feat"], made[-1].dstdata["label"] = x, self._labels(nodes)
             return made[0].srcdata[dgl.NID], nodes, made
         if self._options.form == "pyg":
             from distgnn.interop.with_pyg import to_pyg
 
-            data = to_pyg(blocks, x)
-            data.y, data.total = self._labels(data.n_id), total
+            data, mine = to_pyg(blocks[0], x), group.share(total)
+            data.y, data.batch_size, data.total = (
+                self._labels(data.n_id),
+                mine.stop - mine.start,
+                total,
+            )
             return data
         return Examples(blocks, x, self._labels(nodes), nodes, total)

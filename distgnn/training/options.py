@@ -112,6 +112,7 @@ class LoaderOptions(Sampling, Host):
     split: Literal["train", "valid", "test", "all"] = option("train", "the seeds")
     form: Literal["blocks", "dgl", "pyg"] = option("blocks", "whose types a batch has")
     self_loops: bool = option(False, "give DGL blocks an edge from each destination to itself")
+    gcn: bool = option(False, "give DGL blocks the weights of GCN as well")
 
 
 @dataclass(frozen=True)

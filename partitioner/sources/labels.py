@@ -51,9 +51,9 @@ def read_labels(pieces: list[Cells], untyped: bool) -> pa.Array | None:
     if doubtful.any():
         progress.say(f"The label {text.filter(doubtful)[0].as_py()!r:.80} is read as a class")
     classes = pc.if_else(missing, None, text if is_text else classes)
-    if untyped and boolean:
+    if untyped and is_text and boolean:
         classes = pc.equal(pc.utf8_lower(classes), "true")
-    elif untyped and numeric:
+    elif untyped and is_text and numeric:
         numbers = integers(pc.replace_substring_regex(classes, r"^\+|[.,]0*$", ""))
         classes = classes if numbers is None else numbers
     elif is_text and len(pc.utf8_lower(classes).unique()) < len(classes.unique()):

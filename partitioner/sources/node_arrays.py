@@ -18,7 +18,7 @@ from distgnn.partitioner.sources.held import ID_NAME, Held, columns_of, own_inde
 from distgnn.partitioner.sources.nodes import Nodes, read_nodes
 from distgnn.partitioner.sources.objects import NODES, table_of
 from distgnn.partitioner.sources.splits import split_column
-from distgnn.partitioner.sources.tables import TEXT, Table
+from distgnn.partitioner.sources.tables import Table
 
 ARRAYS = Path("the given arrays")
 
@@ -98,11 +98,7 @@ def _added(
             )
         columns = replace(columns, features=tuple(added))
     if (given := arrays.get("label")) is not None:
-        column = Held(ARRAYS, {"label": given}).columns[0]
-        labels = piece(column, 0, length(column))
-        # The rules for labels expect every column of a CSV table to be text.
-        as_text = table.separator and not pa.types.is_nested(labels.type)
-        added["label"] = labels.cast(TEXT) if as_text else labels
+        added["label"] = given
     if (given := arrays.get("split")) is not None:
         is_parts = isinstance(given, Mapping)
         added["split"] = split_column(given, table.count()) if is_parts else given

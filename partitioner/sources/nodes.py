@@ -25,6 +25,7 @@ from distgnn.partitioner.sources.ids import (
 from distgnn.partitioner.sources.labels import read_labels
 from distgnn.partitioner.sources.numbers import MISSING, floats, matches
 from distgnn.partitioner.sources.source import Features
+from distgnn.partitioner.sources.splits import split_codes
 from distgnn.partitioner.sources.tables import TEXT, Cells, Table
 from distgnn.store.encoding import Encoding
 from distgnn.store.format import SPLITS
@@ -182,14 +183,7 @@ def _read_masks(
     member = np.zeros((len(SPLITS), len(ids)), bool)
     for name, code in masks.items():
         member[code] |= np.concatenate([_read_mask(piece) for piece in cells[name]])
-    if len(twice := np.flatnonzero(member.sum(axis=0) > 1)):
-        raise UserError(
-            f"{cells[next(iter(masks))][0].path}: the masks put the node "
-            f"{ids[twice[0]].as_py()!r:.80} in two splits (such nodes in all: {len(twice):,}). "
-            "Keep each node in one."
-        )
-    split = np.where(member.any(axis=0), member.argmax(axis=0), -1).astype(np.int8)
-    return split if member.any() else None
+    return split_codes(member, cells[next(iter(masks))][0].path, ids) if member.any() else None
 
 
 def _read_mask(cells: Cells) -> NDArray[np.bool_]:

@@ -15,11 +15,14 @@ from distgnn.partitioner.sources.arrays import described, to_numpy
 from distgnn.store.format import SPLITS
 
 
-def split_codes(member: NDArray[np.bool_], path: Path) -> NDArray[np.int8]:
+def split_codes(
+    member: NDArray[np.bool_], path: Path, ids: pa.Array | None = None
+) -> NDArray[np.int8]:
     """`member` is [splits, nodes]. The result is -1 for a node that is in none."""
     if len(twice := np.flatnonzero(member.sum(axis=0) > 1)):
+        node = int(twice[0]) if ids is None else ids[twice[0]].as_py()
         raise UserError(
-            f"{path} puts the node {twice[0]} in two splits (such nodes in all: "
+            f"{path} puts the node {node!r:.80} in two splits (such nodes in all: "
             f"{len(twice):,}). Keep each node in one."
         )
     return np.where(member.any(axis=0), member.argmax(axis=0), -1).astype(np.int8)

@@ -56,7 +56,7 @@ def _tally(coded: pa.DictionaryArray, counts: Counter[str]) -> None:
 
 def _known_full(table: Table, names: Sequence[str]) -> set[str]:
     """The columns that Parquet's footers show to have no blank, so that they need no reading."""
-    full = set(names)
+    full = set(names) - set(table.added.names)
     for file in table.files:
         if not isinstance(file, ParquetFile) or not full:
             return set()

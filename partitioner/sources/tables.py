@@ -92,7 +92,7 @@ class Table:
         self.separator = first.separator
         self.has_header = first.has_header
         self._index = first.index
-        self._added = Held(path, {})
+        self.added = Held(path, {})
 
     def count(self) -> int:
         """The number of rows, even if it takes a pass over the table."""
@@ -106,7 +106,7 @@ class Table:
         table.types = {k: kind for k, kind in self.types.items() if k.casefold() not in names}
         table.types |= dict(zip(added.names, added.types, strict=True))
         table._index = [name for name in self._index if name not in added.names] + added.index
-        table._added = added
+        table.added = added
         return table
 
     def _keys(self, part: Path) -> dict[str, str | None]:
@@ -142,10 +142,10 @@ class Table:
 
     def batches(self, columns: Sequence[str], rows: int | None = None) -> Iterator[list[Cells]]:
         """Stream `columns`, in batches of at least one and at most `rows` rows."""
-        added = dict(zip(self._added.names, self._added.columns, strict=True))
+        added = dict(zip(self.added.names, self.added.columns, strict=True))
         added = {name: added[name] for name in columns if name in added}
         done = 0
-        for file in [self._added] if added and len(added) == len(columns) else self.files:
+        for file in [self.added] if added and len(added) == len(columns) else self.files:
             places = {name: place for place, name in enumerate(_names(file.names))}
             stored = [name for name in columns if name in places and name not in added]
             keys, start = {} if isinstance(file, Held) else self._keys(file.path), 0
@@ -157,7 +157,7 @@ class Table:
                     cells = {name: Cells(found[name], file.path, name, start) for name in found}
                     for name, column in added.items():
                         values = _plain(piece(column, done, done + count))
-                        cells[name] = Cells(values, self._added.path, name, done)
+                        cells[name] = Cells(values, self.added.path, name, done)
                     yield [cells[name] for name in columns]
                     start, done = start + count, done + count
 
