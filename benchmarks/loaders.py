@@ -9,6 +9,7 @@ import itertools
 import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,8 @@ from distgnn.store.format import open_store
 from distgnn.store.graph import Graph
 
 FANOUT, HIDDEN, WARM_UP = (15, 10, 5), 256, 2
+WORKERS = {}, {"num_workers": 1, "persistent_workers": True, "multiprocessing_context": "fork"}
+"""Their loader gets the faster of these."""
 Route = tuple[Iterable[Any], Callable[[Any], tuple[Tensor, Tensor]]]
 """A loader, and what turns its batch into the seeds' logits and labels."""
 
@@ -40,9 +43,13 @@ def _dgl(
         whole = dgl.add_self_loop(whole).formats("csc")
     sampler = dgl.dataloading.NeighborSampler(FANOUT[::-1])
     seeds = graph.nodes_in("train").long()
-    theirs = dgl.dataloading.DataLoader(whole, seeds, sampler, batch_size=size, shuffle=True)
+    make = partial(dgl.dataloading.DataLoader, whole, seeds, sampler, batch_size=size, shuffle=True)
+
+    def run(batch: Any) -> tuple[Tensor, Tensor]:
+        return model(batch[2], x.index_select(0, batch[0])), y[batch[1]]
+
     return model, [
-        (theirs, lambda b: (model(b[2], x.index_select(0, b[0])), y[b[1]])),
+        *((make(**how), run) for how in WORKERS),
         (
             ours(form="dgl", self_loops=kind == "gcn"),
             lambda b: (model(b[2], b[2][0].srcdata["feat"]), b[2][-1].dstdata["label"]),
@@ -61,12 +68,12 @@ def _pyg(
     model = make(x.shape[1], HIDDEN, len(FANOUT), len(graph.classes), dropout=0.5)
     edges = torch.stack([graph.indices.long(), torch.repeat_interleave(graph.indptr.diff())])
     seeds, how = graph.nodes_in("train").long(), {"shuffle": True, "is_sorted": True}
-    theirs = NeighborLoader(Data(x, edges, y=y), [*FANOUT], seeds, batch_size=size, **how)
+    theirs = partial(NeighborLoader, Data(x, edges, y=y), [*FANOUT], seeds, batch_size=size, **how)
 
     def run(data: Any) -> tuple[Tensor, Tensor]:
         return model(data.x, data.edge_index)[: data.batch_size], data.y[: data.batch_size]
 
-    return model, [(theirs, run), (ours(form="pyg"), run)]
+    return model, [*((theirs(**how), run) for how in WORKERS), (ours(form="pyg"), run)]
 
 
 def _times(model: nn.Module, route: Route) -> Iterator[float]:
@@ -95,7 +102,8 @@ def measure(store: Path, library: str, kind: str, steps: int, size: int) -> list
     # The routes take turns, so that a slow spell of the machine hits them alike.
     turns = zip(*(_times(model, route) for route in routes), strict=True)
     timed = itertools.islice(turns, WARM_UP, WARM_UP + steps)
-    return [statistics.median(times) for times in zip(*timed, strict=True)]
+    *theirs, loaded, handed = map(statistics.median, zip(*timed, strict=True))
+    return [min(theirs), loaded, handed]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -92,7 +92,7 @@ def test_a_dgl_model_predicts_as_on_the_whole_graph(kind, store, tmp_path):
 
 
 @pytest.mark.parametrize("graph", ["store", "weighted"])
-@pytest.mark.parametrize("library", ["pyg", "dgl", "pyg data", "dgl blocks"])
+@pytest.mark.parametrize("library", ["pyg", "dgl", "dgl copies", "pyg data", "dgl blocks"])
 def test_a_stock_gcn_layer_is_not_normalised_by_sampled_degrees(library, graph, request):
     """Ours is checked against the dense formula, so it serves as the answer on a sample."""
     folder, ours = request.getfixturevalue(graph), GCNLayer(12, 5)
@@ -102,9 +102,11 @@ def test_a_stock_gcn_layer_is_not_normalised_by_sampled_degrees(library, graph, 
         layer = model = pyg.GCNConv(12, 5, normalize=library == "pyg")
         layer.lin.weight.data = ours.weight[0].T
     else:
-        norm = "both" if library == "dgl" else "none"
+        norm = "none" if library == "dgl blocks" else "both"
         model = dgl_stack(layer := pytest.importorskip("dgl").nn.GraphConv(12, 5, norm))
         layer.weight.data = ours.weight[0]
+    if library == "dgl copies":
+        layer.register_forward_pre_hook(lambda _, args: (args[0].int(), args[1]))
     if library == "pyg data":
         data = next(iter(distgnn.Loader(folder, form="pyg", **options)))
         found = layer(data.x, *data.gcn())[: data.batch_size]
@@ -116,7 +118,9 @@ def test_a_stock_gcn_layer_is_not_normalised_by_sampled_degrees(library, graph, 
     else:
         found = distgnn.adapt(model, 12)(batch.blocks, batch.x)
     expected = ours(batch.blocks[0], batch.x)
-    torch.testing.assert_close(found, expected.tanh() if library == "dgl" else expected)
+    torch.testing.assert_close(
+        found, expected.tanh() if library in ("dgl", "dgl copies") else expected
+    )
 
 
 @pytest.mark.parametrize("name", ["residual", "appnp", "lazy sage"])

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from distgnn.errors import UserError
 from distgnn.interop.adapter import Adapter, swapped
 from distgnn.interop.edges import gcn_weights
+from distgnn.ops import functional as ops
 from distgnn.ops.block import Block
 
 
@@ -52,7 +53,7 @@ class DGLAdapter(Adapter):
     def __init__(self, module: nn.Module, inputs: int) -> None:
         super().__init__(module, inputs)
         self.self_loops = any(hasattr(part, "_allow_zero_in_degree") for part in module.modules())
-        layers = [part for part in module.modules() if isinstance(part, GraphConv)]
+        layers = [part for part in module.modules() if type(part).forward is GraphConv.forward]
         if any(layer._norm == "left" for layer in layers):
             raise UserError("GraphConv(norm='left') needs out-degrees, which a store lacks")
         self.gcn = [layer for layer in layers if layer._norm == "both"]
@@ -61,14 +62,30 @@ class DGLAdapter(Adapter):
     def call(self, blocks: Sequence[Block], x: Tensor) -> Any:
         made = [to_dgl(block, self.self_loops, bool(self.gcn)) for block in blocks]
         made[0].srcdata["feat"] = x
+        ours = {id(graph): block for graph, block in zip(made, blocks, strict=True)}
         changes: list[tuple[Any, str, Any]] = [(layer, "_norm", "none") for layer in self.gcn]
-        changes += [(layer, "forward", partial(_gcn, layer.forward)) for layer in self.gcn]
+        changes += [(layer, "forward", partial(_gcn, layer, ours)) for layer in self.gcn]
         with swapped(changes):
             return self.module(made, x)
 
 
-def _gcn(forward: Any, graph: Any, feat: Any, weight: Any = None, edge_weight: Any = None) -> Any:
-    shares = graph.edata["gcn"]
+def _gcn(
+    layer: Any,
+    ours: dict[int, Block],
+    graph: Any,
+    feat: Any,
+    weight: Any = None,
+    edge_weight: Any = None,
+) -> Any:
+    block, shares = ours.get(id(graph)), graph.edata["gcn"]
+    plain = weight is None and edge_weight is None and layer.weight is not None
+    if block and plain and isinstance(feat, Tensor) and feat.dim() == 2:
+        # DGL's sum is much slower with a weight for each edge than without.
+        narrows = layer.weight.shape[1] < layer.weight.shape[0]
+        out = ops.aggregate(block, feat @ layer.weight if narrows else feat, "gcn", "add")
+        out = out if narrows else out @ layer.weight
+        out = out if layer.bias is None else out + layer.bias
+        return layer._activation(out) if layer._activation else out
     if edge_weight is not None:
         shares = shares * edge_weight.flatten() / graph.edata.get("weight", 1)
-    return forward(graph, feat, weight, shares)
+    return type(layer).forward(layer, graph, feat, weight, shares)

@@ -53,8 +53,9 @@ def over_ranges[Result](
     """
     count = rows if isinstance(rows, int) else len(rows) - 1
     load = rows if isinstance(rows, int) else int(rows[-1] - rows[0]) + count
-    parts = min(_pools[-1][0], count, int(load * cost / GRAIN)) if _pools else 1
-    if parts <= 1:
+    size, pool = next(reversed(_pools), (1, None))
+    parts = min(size, count, int(load * cost / GRAIN))
+    if pool is None or parts <= 1:
         return [work(0, count, *args)]
     shares = [load * part // parts for part in range(parts + 1)]
     if not isinstance(rows, int):
@@ -64,7 +65,7 @@ def over_ranges[Result](
             for share in shares
         ]
     first, *others = pairwise(shares)
-    futures = [_pools[-1][1].submit(work, *bounds, *args) for bounds in others]
+    futures = [pool.submit(work, *bounds, *args) for bounds in others]
     try:
         return [work(*first, *args), *(future.result() for future in futures)]
     finally:

@@ -14,7 +14,10 @@ from distgnn.store.graph import Graph
 
 @dataclass(frozen=True)
 class Feed:
-    """A step takes `size` of the `examples` or, `by_clusters`, those of so many clusters."""
+    """A step takes `size` of the `examples` or, `by_clusters`, those of so many clusters.
+
+    With `overlap` a thread makes the next batch, as it always does if anything must be fetched.
+    """
 
     graph: Graph
     sampler: Sampler
@@ -22,6 +25,7 @@ class Feed:
     size: int
     by_clusters: bool
     seed: int
+    overlap: bool = False
 
     def steps(self, epoch: int) -> list[Step]:
         deal = self.examples, self.size, self.seed, epoch
@@ -39,4 +43,4 @@ class Feed:
 
         masked = enumerate(schedule.with_masks(graph, steps), first)
         batches = (sample(number, step.seeds, inside) for number, (step, inside) in masked)
-        return ahead(batches, meter, graph.device) if graph.fetches else batches
+        return ahead(batches, meter, graph.device) if graph.fetches or self.overlap else batches

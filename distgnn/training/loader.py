@@ -2,6 +2,7 @@
 
 import socket
 from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from distgnn import group, progress
 from distgnn.errors import UserError
+from distgnn.meter import Meter
 from distgnn.objects import locate
 from distgnn.ops import threads
 from distgnn.ops.block import Block
@@ -20,6 +22,7 @@ from distgnn.ops.sparse import dense
 from distgnn.options import parse
 from distgnn.sampling import chances
 from distgnn.sampling.feed import Feed
+from distgnn.sampling.prefetch import ahead
 from distgnn.sampling.sampler import Batch, Sampler, SubgraphSampler
 from distgnn.store.format import SPLITS, open_store
 from distgnn.store.graph import Graph
@@ -75,9 +78,8 @@ class Loader:
             return chances.in_training(graph, examples(graph), fanout, size, by_clusters)
 
         graph = place(self._store, socket.gethostname(), chosen.budget("memory"), likely).graph
-        kind = SubgraphSampler if chosen.form == "pyg" else Sampler
-        sampler = kind(graph, fanout, chosen.sampler == "labor", chosen.seed, copies=True)
-        self._feed = Feed(graph, sampler, examples(graph), size, by_clusters, chosen.seed)
+        self._graph, self._fanout = graph, fanout
+        self._deal = examples(graph), size, by_clusters, chosen.seed
         self.inputs, self.classes, self.epoch = manifest.inputs, graph.classes.to_pylist(), 0
         if chosen.form != "blocks":
             progress.say(
@@ -87,14 +89,26 @@ class Loader:
 
     def __len__(self) -> int:
         """The batches of the next epoch."""
-        return len(self._feed.steps(self.epoch + 1))
+        return len(self._feed().steps(self.epoch + 1))
 
     def __iter__(self) -> Iterator[Any]:
         self.epoch += 1
-        steps = self._feed.steps(self.epoch)
-        with threads.use(self._options.threads or torch.get_num_threads()):
-            for seeds, batch in self._feed.batches(steps, (self.epoch - 1) * len(steps)):
-                yield self._formed(batch, len(seeds))
+        feed, chosen = self._feed(), self._options
+        steps = feed.steps(self.epoch)
+        batches = feed.batches(steps, (self.epoch - 1) * len(steps))
+        formed = (self._formed(batch, len(seeds)) for seeds, batch in batches)
+        # Our layers find their threads here. The other libraries have their own.
+        count = chosen.threads or torch.get_num_threads()
+        with threads.use(count) if chosen.form == "blocks" else nullcontext():
+            yield from ahead(formed, Meter(), self._graph.device)
+
+    def _feed(self) -> Feed:
+        """Each pass has its own sampler, since one that was left early may still be drawing."""
+        kind, chosen = SubgraphSampler if self._options.form == "pyg" else Sampler, self._options
+        sampler = kind(
+            self._graph, self._fanout, chosen.sampler == "labor", chosen.seed, copies=True
+        )
+        return Feed(self._graph, sampler, *self._deal)
 
     @cached_property
     def ids(self) -> pa.ChunkedArray:
@@ -106,7 +120,7 @@ class Loader:
         return pa.chunked_array(chunks)
 
     def _labels(self, nodes: Tensor) -> Tensor:
-        labels = self._feed.graph.labels
+        labels = self._graph.labels
         return labels.index_select(0, nodes).long() if len(labels) else torch.full_like(nodes, -1)
 
     def _formed(self, batch: Batch, total: int) -> Any:

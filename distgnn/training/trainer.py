@@ -40,7 +40,7 @@ class Trainer:
             graph, recipe.fanout, recipe.sampler == "labor", recipe.seed, dtype, most, copies=own
         )
         self.feed = Feed(
-            graph, sampler, train, recipe.batch, recipe.sampler == "cluster", recipe.seed
+            graph, sampler, train, recipe.batch, recipe.sampler == "cluster", recipe.seed, own
         )
         self._synchronised: nn.Module = self.model
         if group.size() > 1:
