@@ -14,10 +14,14 @@ class NodeColumns:
     label: str | None = option(None, "the label column (default: label)")
     split: str | None = option(None, "the split column (default: split, or train_mask etc.)")
     features: tuple[str, ...] | None = option(
-        None, "the feature columns (default: every other numeric or vector column)"
+        None, "the feature columns, or none (default: every other numeric or vector column)"
     )
     add_features: tuple[str, ...] = option((), "further ones, such as dates and categories")
     categories: tuple[str, ...] = option((), "further ones whose numbers are only codes")
+
+    def __post_init__(self) -> None:
+        if self.features == ("none",):
+            object.__setattr__(self, "features", ())
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,7 @@ class PartitionOptions(Columns):
     overwrite: bool = option(False, "replace the store that is at --out")
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.assignment and (self.clusters or self.plain_metis):
             raise UserError(
                 "--assignment decides the clusters. Leave out --clusters and --plain-metis."

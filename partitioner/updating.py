@@ -32,8 +32,6 @@ def update(folder: Place, out: Place, options: UpdateOptions, held: dict[str, An
     store, table = open_store(folder), held.pop("nodes", options.nodes)
     if table is None and not held:
         raise UserError("Give the new features, labels or split as a table, with --nodes.")
-    if options.features == ("none",):
-        options = replace(options, features=())
     with publishing.staging(out, options.overwrite) as staged, threads.use(threads.available()):
         manifest, given = store.manifest, sources.nodes_of(table, options, held)
         parts = {"features": given.features.columns or None, "labels": given.labels}
