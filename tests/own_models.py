@@ -56,6 +56,8 @@ PYG = {
     "lazy sage": lambda a, b: Stack([pyg.SAGEConv(-1, 8), pyg.SAGEConv(8, b)]),
     "gat": lambda a, b: Stack([pyg.GATConv(a, 4, 2), pyg.GATv2Conv(8, b)]),
     "jumping gin": lambda a, b: pyg.GIN(a, 8, 2, b, jk="cat"),
+    "edge conv": lambda a, b: pyg.EdgeConv(pyg.MLP([2 * a, 8, b])),
+    "chebyshev": lambda a, b: pyg.ChebConv(a, b, 2),
     "sgc": lambda a, b: pyg.SGConv(a, b, K=2, cached=True),
     "appnp": Propagated,
     "by hand": ByHand,

@@ -36,7 +36,7 @@ def test_a_blank_gets_the_mean_and_a_long_tail_its_logarithm():
     rows = np.stack([rng.normal(50, 5, 200), rng.lognormal(0, 3, 200)], 1).astype(np.float32)
     rows[::7] = np.nan
     plain = rows.astype(float)
-    plain[:, 1] = np.arcsinh(plain[:, 1] / np.exp(np.nanmean(np.log(plain[:, 1]))))
+    plain[:, 1] = np.arcsinh(plain[:, 1] / 2 ** np.nanmean(np.log2(plain[:, 1])).round())
     expected = np.nan_to_num((plain - np.nanmean(plain, 0)) / np.nanstd(plain, 0))
     np.testing.assert_allclose(fit(rows[:50], rows[50:]).apply(rows), expected, atol=1e-4)
 

@@ -58,7 +58,8 @@ def test_a_pyg_model_predicts_as_on_the_whole_graph(name, store, tmp_path, monke
     logits.maker = PYG[name]
     assert_predicts(tmp_path, logits)
     assert model.classes == [0, 1, 2]
-    hops = {"lazy sage": 2, "gat": 2, "jumping gin": 2, "sgc": 2, "by hand": 1}.get(name, 3)
+    hops = {"by hand": 1, "edge conv": 1, "chebyshev": 1, "lazy sage": 2, "gat": 2, "sgc": 2}
+    hops = (hops | {"jumping gin": 2}).get(name, 3)
     assert distgnn.inspect(tmp_path)["recipe"]["layers"] == hops
 
 

@@ -85,7 +85,7 @@ def export_graph(store: str, folder: Path) -> bool:
 
 def export_steps(store: str, work: Work, count: int, folder: Path) -> None:
     """Write the seeds and clusters of our first `count` steps, so that the peers take the same."""
-    epochs = map(trainer(store, work).steps, itertools.count(1))
+    epochs = map(trainer(store, work).feed.steps, itertools.count(1))
     steps = list(itertools.islice(itertools.chain.from_iterable(epochs), count))
     np.savez(folder / "seeds.npz", *(step.seeds.numpy() for step in steps))
     np.savez(folder / "clusters.npz", *(s.clusters for s in steps if s.clusters is not None))

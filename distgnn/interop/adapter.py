@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any
 
 import torch
@@ -23,7 +23,7 @@ SEEDS = 3
 class Adapter(nn.Module):
     """For a module that takes our blocks. Its saved state is the module's own."""
 
-    form = "blocks"
+    form, caveat = "blocks", ""
 
     def __init__(self, module: nn.Module, inputs: int) -> None:
         super().__init__()
@@ -68,22 +68,28 @@ class Adapter(nn.Module):
 
     def depths(self, outputs: int) -> list[int]:
         """The numbers of blocks that suit the module. Where none does, its error is raised."""
-        shapes, errors = {}, []
-        for layers in range(1, DEEPEST + 1):
+        shapes: dict[int, Any] = {}
+        errors = []
+
+        def reaches_seeds(layers: int) -> bool:
             try:
                 out = self.call(*self.trial(layers))
             except Exception as error:  # Too few blocks, or too many, can fail in any way.
                 errors.append(error)
-                continue
-            shapes[layers] = tuple(out.shape) if isinstance(out, Tensor) else type(out).__name__
-        if not shapes:
-            raise errors[1]
+                return False
+            shapes[layers] = shape_of(out)
+            return shapes[layers][0] == SEEDS
+
         # With too few blocks, a loop over layers and blocks just ends early.
-        ends = [layers for layers, shape in shapes.items() if shape[0] == SEEDS]
-        fitting = [layers for layers in ends if shapes[layers] == (SEEDS, outputs)]
-        if not fitting:
-            raise wrong_shape(shapes[max(ends or shapes)], SEEDS, outputs)
-        return fitting if DEEPEST in fitting else fitting[-1:]
+        depths = [*range(1, DEEPEST + 1)]
+        if not reaches_seeds(DEEPEST):
+            runs = (list(run) for fits, run in groupby(depths, reaches_seeds) if fits)
+            depths = next(runs, [])[-1:]
+        if not shapes:
+            raise errors[0]
+        if (shape := shapes[max(depths or shapes)]) != (SEEDS, outputs):
+            raise wrong_shape(shape, SEEDS, outputs)
+        return depths
 
     @contextmanager
     def last_input(self) -> Iterator[list[Tensor]]:
@@ -101,6 +107,10 @@ class Adapter(nn.Module):
             for layer in _layers(self.module):
                 stack.enter_context(layer.register_forward_pre_hook(note, with_kwargs=True))
             yield seen
+
+
+def shape_of(out: Any) -> tuple[int, ...] | str:
+    return tuple(out.shape) if isinstance(out, Tensor) and out.dim() else f"a {type(out).__name__}"
 
 
 def wrong_shape(shape: Any, rows: int, outputs: int) -> UserError:

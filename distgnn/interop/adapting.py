@@ -91,6 +91,8 @@ def examined(factory: Factory, shape: Architecture, given: set[str]) -> Architec
     ]
     made = ", ".join(f"{roles[role]}={value}" for role, value in shape.arguments.items())
     progress.say(f"Model: {factory.name}({made}), on {form}, {shape.layers} hops")
+    if model.caveat:
+        progress.say(model.caveat)
     return replace(shape, form=model.form)
 
 

@@ -79,11 +79,19 @@ def subgraph(blocks: Sequence[Block], x: Tensor) -> tuple[Block, Tensor]:
 
 
 def chain(layers: int, seeds: int, device: torch.device | str = "cpu") -> list[Block]:
-    """A batch to try a model on, in which node `i` has the one neighbour `i + 1`."""
+    """A batch to try a model on, from a graph that joins each node `i` to `i + 1`."""
     blocks = []
     for count in range(seeds + layers - 1, seeds - 1, -1):
         rows = torch.arange(count + 1, dtype=torch.int32)
-        ones, norm = torch.ones(count, dtype=torch.int32), torch.full((count + 1,), 0.5**0.5)
-        block = Block(rows.long(), rows[1:], rows[:-1], rows[:-1], ones, norm, src_ids=rows)
+        degree = 1 + (rows > 0).int()
+        block = Block(
+            indptr=(2 * rows.long() - 1).clamp(min=0),
+            indices=torch.stack([rows[:-1] - 1, rows[1:]], 1).flatten()[1:],
+            dst_rows=rows[:-1],
+            dst_ids=rows[:-1],
+            dst_degree=degree[:-1],
+            src_norm=(degree + 1).rsqrt(),
+            src_ids=rows,
+        )
         blocks.append(block.to(torch.device(device)))
     return blocks

@@ -19,7 +19,7 @@ from torch.nn import functional
 from torch_geometric.data import Data
 from torch_geometric.nn import MessagePassing
 
-from distgnn.interop.adapter import DEEPEST, SEEDS, Adapter, swapped, wrong_shape
+from distgnn.interop.adapter import DEEPEST, SEEDS, Adapter, shape_of, swapped, wrong_shape
 from distgnn.interop.edges import edge_index, gcn_weights, piece_of, subgraph
 from distgnn.ops.block import Block
 from distgnn.ops.ranges import ranges
@@ -66,12 +66,15 @@ class PyGAdapter(Adapter):
             if isinstance(part, MessagePassing)
         }
         homes = {sys.modules.get(kind.__module__) for c in self.convs for kind in type(c).__mro__}
+        if any(hasattr(home, "get_laplacian") for home in homes):
+            self.caveat = "Its Laplacian counts degrees on the batch, not on the graph"
         self.changes: list[tuple[Any, str, Any]] = [
             *((home, "gcn_norm", self._gcn_norm) for home in homes if hasattr(home, "gcn_norm")),
             *((conv, "cached", False) for conv in self.convs if hasattr(conv, "cached")),
         ]
         batch_norm = nn.modules.batchnorm._BatchNorm
         self.batch_norms = [part for part in module.modules() if isinstance(part, batch_norm)]
+        self.inner = {part for conv in self.convs for part in conv.modules()}
         self.parameter_names = list(inspect.signature(module.forward).parameters)
         self.plans: dict[tuple[int, bool], Plan | None] = {}
         self.block: Block
@@ -87,9 +90,8 @@ class PyGAdapter(Adapter):
         """By how far along a chain a NaN travels."""
         blocks, x = self.trial(DEEPEST)
         clean = self._whole(blocks[0], x.clone())
-        if not isinstance(clean, Tensor) or clean.shape != (len(x), outputs):
-            shape = tuple(clean.shape) if isinstance(clean, Tensor) else type(clean).__name__
-            raise wrong_shape(shape, len(x), outputs)
+        if shape_of(clean) != (len(x), outputs):
+            raise wrong_shape(shape_of(clean), len(x), outputs)
         x[-1] = torch.nan
         reach = len(x) - 1 - int((self._whole(blocks[0], x) != clean).any(1).int().argmax())
         return [max(reach, 1)] if reach < DEEPEST else list(range(1, DEEPEST + 1))
@@ -156,8 +158,8 @@ class PyGAdapter(Adapter):
             """Padding is kept out of the statistics."""
             return _padded(forward(h[: live[-1]]), len(h))
 
-        live = [len(x)]
-        with swapped([(part, "forward", partial(norm, part.forward)) for part in self.batch_norms]):
+        live, outer = [len(x)], (part for part in self.batch_norms if part not in self.inner)
+        with swapped([(part, "forward", partial(norm, part.forward)) for part in outer]):
             return self._run(x, token, weights, conv)
 
     @torch.no_grad()
@@ -213,4 +215,4 @@ def _weigh(call: inspect.BoundArguments, block: Block) -> None:
 
 
 def _weighted(block: Block) -> Block:
-    return replace(block, weights=1 / (block.dst_rows + 2), derived={})
+    return replace(block, weights=1 / (block.indices + 2), derived={})
