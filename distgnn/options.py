@@ -20,6 +20,20 @@ def seed_option() -> Any:
     return option(0, "fixes every random choice", ge=0, lt=2**31)
 
 
+@dataclasses.dataclass(frozen=True)
+class IdColumn:
+    id: str | None = option(None, "the node table's id column (default: id)")
+
+
+@dataclasses.dataclass(frozen=True)
+class EdgeColumns:
+    src: str | None = option(None, "the column of each edge's start (default: src, or the first)")
+    dst: str | None = option(None, "the column of each edge's end (default: dst, or the second)")
+    weight: str | None = option(
+        None, "the column of edge weights, or none (default: weight, if there is one)"
+    )
+
+
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
@@ -51,6 +65,8 @@ def parse[Options](kind: type[Options], values: Mapping[str, Any]) -> Options:
             raise UserError(f"There is no option {name!r}. {hint}")
         if "tuple" in str(fields[name].type) and isinstance(value, str | int):
             given[name] = [item.strip() for item in str(value).split(",")]
+        elif fields[name].type == str | None and type(value) is int:
+            given[name] = str(value)  # A column's number.
     try:
         return pydantic.TypeAdapter(kind).validate_python(given)
     except pydantic.ValidationError as error:

@@ -5,6 +5,7 @@ it needs when it is called, because importing torch alone takes seconds.
 """
 
 import os
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -107,7 +108,9 @@ def predict(run: Location, out: Location, **options: Any) -> Result:
 
     given = {name: options.pop(name, None) for name in ("nodes", "edges", "ids")}
     asked = {name: _table(value) for name, value in given.items() if value is not None}
-    if isinstance(ids := given["ids"], str) and not Path(ids).exists():
+    if isinstance(ids := given["ids"], str) and not (ids and Path(ids).exists()):
+        if re.fullmatch(r"[^,]*\.(csv|tsv|txt|gz|parquet)", ids):
+            raise UserError(f"{ids} does not exist. Give --ids a file, or ids with commas between.")
         asked["ids"] = [item.strip() for item in ids.split(",")]
     chosen = parse(PredictOptions, options)
     return launcher.launch(chosen, launcher.prediction(locate(run), locate(out), chosen, asked))

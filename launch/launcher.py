@@ -60,8 +60,15 @@ def prediction(
     store = _store_of(record, options.store)
     if options.model and not record.recipe.architecture.form:
         raise UserError(f"{folder} holds a built-in model. Leave out --model.")
+    if "ids" in record.recipe.architecture.traits and (store.view or "nodes" in asked):
+        raise UserError(
+            "This model reads the stored ids of its own store, as an embedding of each node does, "
+            "so it cannot predict new nodes or another store. Train it on a store that has them."
+        )
     hardware = _suited(options, store)
     if asked:
+        names = {name: getattr(options, name) for name in ("id", "src", "dst", "weight")}
+        asked = asked | {"names": {name: column for name, column in names.items() if column}}
         if network.torchrun_rank() is not None:
             raise UserError("--nodes, --edges and --ids need one process. Run it without torchrun.")
         if options.workers > 1 or options.address or options.device == "cuda":

@@ -14,6 +14,7 @@ from distgnn.ops.jit import Ints, Vector
 from distgnn.partitioner import sources, structure
 from distgnn.partitioner.options import Columns
 from distgnn.partitioner.sources.ids import Index, Unknown, joined, keys_of
+from distgnn.partitioner.sources.layout import Kind
 from distgnn.partitioner.sources.nodes import read_new_nodes
 from distgnn.partitioner.sources.source import Edges, Features
 from distgnn.partitioner.sources.tables import Cells, Table
@@ -29,19 +30,39 @@ NO_IDS = pa.array([], pa.int64())
 
 
 def attach(
-    store: Store, fitted: Inputs, hops: int, nodes: Any = None, edges: Any = None, ids: Any = None
+    store: Store,
+    fitted: Inputs,
+    hops: int | None,
+    names: dict[str, str],
+    nodes: Any = None,
+    edges: Any = None,
+    ids: Any = None,
 ) -> tuple[Graph, int]:
     """The graph within `hops` of the wanted nodes, which come first in it, and their number.
 
     They are the new nodes, then the stored `ids`. Features are encoded and scaled as `fitted`.
+    With no `hops` it is the whole graph. `names` are the columns that options name.
     """
     graph = Graph.open(store)
-    new, features = (NO_IDS, Features()) if nodes is None else _new_nodes(nodes, fitted)
-    listed = NO_IDS if ids is None else _listed(ids, fitted)
-    ends, table, columns = NO_IDS, None, Columns()
+
+    def table_of(given: Any, kind: Kind, *roles: str) -> tuple[Table, dict[str, Any]]:
+        """Where no option names a role's column, it is the one of `partition`, if that is there."""
+        usual = {role: fitted.names.get(role) for role in roles}
+        table = sources.table_of(given, kind, [(usual | names)[role] for role in roles[:2]])
+        usual = {role: name if name and table.find(name) else None for role, name in usual.items()}
+        return table, {role: (usual | names)[role] for role in roles}
+
+    new = listed = ends = NO_IDS
+    features, table, columns = Features(), None, Columns()
+    if nodes is not None:
+        new, features = _new_nodes(*table_of(nodes, "nodes", "id"), fitted)
+    if isinstance(ids, Path | dict) or hasattr(ids, "columns"):
+        listed = _listed(*table_of(ids, "nodes", "id"))
+    elif ids is not None:
+        values = {"id": ids if hasattr(ids, "__len__") else [ids]}
+        listed = _listed(sources.table_of(values, "nodes"), {"id": "id"})
     if edges is not None:
-        table = sources.table_of(edges, "edges", [*map(fitted.names.get, ("src", "dst"))])
-        named = {role: _named(table, fitted, role) for role in ("src", "dst", "weight")}
+        table, named = table_of(edges, "edges", "src", "dst", "weight")
         named["weight"] = named["weight"] if store.manifest.weighted else "none"
         columns = Columns(**named)
         ends = sources.end_ids(table, columns)
@@ -73,7 +94,11 @@ def attach(
         given = sources.read_edges(table, index, columns)
     extended = Extended(graph, len(new), *_directed(given.weighty(), number, store))
 
-    part = extended.around(wanted, hops + structure.HOPS * fitted.structural)
+    if hops is None:
+        others = np.setdiff1d(np.arange(graph.num_nodes + len(new), dtype=np.int32), wanted)
+        part = extended.around(np.concatenate([wanted, others]), 1)
+    else:
+        part = extended.around(wanted, hops + structure.HOPS * fitted.structural)
     progress.say(
         f"Attached {len(new):,} nodes and {len(given.src):,} edges. The {len(wanted):,} nodes to "
         f"predict depend on {len(part.nodes):,}"
@@ -87,28 +112,16 @@ def attach(
     return extended.graph_of(part, x, _ids_of(graph, wanted, new)), len(wanted)
 
 
-def _named(table: Table, fitted: Inputs, role: str) -> Any:
-    """The column that had this role when the store was written, if the table has it too."""
-    name = fitted.names.get(role)
-    return name if name and table.find(name) else None
-
-
-def _new_nodes(given: Any, fitted: Inputs) -> tuple[pa.Array, Features]:
-    table = sources.table_of(given, "nodes", [fitted.names.get("id")])
-    id_column = _named(table, fitted, "id")
-    found = read_new_nodes(table, id_column, fitted.feature_columns, fitted.encodings)
+def _new_nodes(table: Table, named: dict[str, Any], fitted: Inputs) -> tuple[pa.Array, Features]:
+    found = read_new_nodes(table, named["id"], fitted.feature_columns, fitted.encodings)
     return keys_of(Cells(found.ids, table.path, "id", 0)), found.features
 
 
-def _listed(given: Any, fitted: Inputs) -> pa.Array:
-    if not isinstance(given, Path | dict) and not hasattr(given, "columns"):
-        given = {"id": given if hasattr(given, "__len__") else [given]}
-    table = sources.table_of(given, "nodes", [fitted.names.get("id")])
-    column = _named(table, fitted, "id") or table.find("id")
-    if column is None and len(table.types) == 1:
-        table = Table(given, "bare") if table.separator else table
-        column = next(iter(table.types))
-    column = column or table.require("id", "Give --ids one id a line, or a table with that column.")
+def _listed(table: Table, named: dict[str, Any]) -> pa.Array:
+    if not (named["id"] or table.find("id")) and len(table.types) == 1:
+        table = Table(table.path, "bare") if table.separator else table
+        named = {"id": next(iter(table.types))}
+    column = table.require(named["id"] or "id", "Name the column of ids with --id.")
     return _together(*(keys_of(cells) for (cells,) in table.batches([column])))
 
 

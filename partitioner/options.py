@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Literal
 
 from distgnn.errors import UserError
-from distgnn.options import option, seed_option
+from distgnn.options import EdgeColumns, IdColumn, option, seed_option
 
 
 @dataclass(frozen=True)
-class NodeColumns:
-    id: str | None = option(None, "the node table's id column (default: id)")
+class NodeColumns(IdColumn):
     label: str | None = option(None, "the label column (default: label)")
     split: str | None = option(None, "the split column (default: split, or train_mask etc.)")
     features: tuple[str, ...] | None = option(
@@ -25,12 +24,8 @@ class NodeColumns:
 
 
 @dataclass(frozen=True)
-class Columns(NodeColumns):
-    src: str | None = option(None, "the column of each edge's start (default: src, or the first)")
-    dst: str | None = option(None, "the column of each edge's end (default: dst, or the second)")
-    weight: str | None = option(
-        None, "the column of edge weights, or none (default: weight, if there is one)"
-    )
+class Columns(EdgeColumns, NodeColumns):
+    """Of both tables."""
 
 
 @dataclass(frozen=True)

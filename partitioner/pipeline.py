@@ -82,7 +82,10 @@ def partition(given: Any, out: Place, options: PartitionOptions, held: dict[str,
         node_files = shards.write_nodes(
             staged, source, split, degrees, fitted["entries"], placement
         )
-        named = {name: getattr(options, name) for name in ("id", "src", "dst", "weight")}
+        named = {
+            name: getattr(options, name)
+            for name in ("id", "label", "split", "src", "dst", "weight")
+        }
         manifest = Manifest(
             directed=options.directed,
             seed=options.seed,

@@ -23,7 +23,7 @@ from distgnn.partitioner.sources.ids import Index, Unknown, keys_of
 from distgnn.partitioner.sources.nodes import Nodes
 from distgnn.partitioner.sources.source import Edges, Features, Source
 from distgnn.partitioner.sources.tables import Cells
-from distgnn.store.format import SPLITS, VERSION, Store, feature_rows, open_store
+from distgnn.store.format import SPLITS, VERSION, Manifest, Store, feature_rows, open_store
 from distgnn.store.scaling import Rows
 
 
@@ -33,15 +33,16 @@ def update(folder: Place, out: Place, options: UpdateOptions, held: dict[str, An
     if table is None and not held:
         raise UserError("Give the new features, labels or split as a table, with --nodes.")
     with publishing.staging(out, options.overwrite) as staged, threads.use(threads.available()):
-        manifest, given = store.manifest, sources.nodes_of(table, options, held)
+        manifest = store.manifest
+        columns = [name for name in manifest.columns["nodes"] if not name.startswith("feature")]
+        old = pa.concat_tables(_row_groups(store, columns))
+        given = _read(manifest, old, table, options, held)
         parts = {"features": given.features.columns or None, "labels": given.labels}
         changed = [
             name for name, part in (parts | {"split": given.split}).items() if part is not None
         ]
         if not changed:
             raise UserError("--nodes has no features, labels or split. Name them, as with --label.")
-        columns = [name for name in manifest.columns["nodes"] if not name.startswith("feature")]
-        old = pa.concat_tables(_row_groups(store, columns))
         source, stored_id = _merged(store, old, given, options.seed)
         fitted: dict[str, Any] = {"entries": manifest.entries}
         if given.features.columns:
@@ -65,11 +66,41 @@ def update(folder: Place, out: Place, options: UpdateOptions, held: dict[str, An
             version=VERSION,
             columns=manifest.columns | {"nodes": pq.read_schema(staged / files[0].path).names},
             shards=[replace(s, nodes=file) for s, file in zip(manifest.shards, files, strict=True)],
-            names=manifest.names | ({"id": options.id} if options.id else {}),
+            names=manifest.names | _named(options),
             **fitting.count_labels(source, split, cluster[stored_id]),
             **fitted,
         )
         publishing.publish(staged, out, updated)
+
+
+def _named(options: UpdateOptions) -> dict[str, str]:
+    return {role: name for role in ("id", "label", "split") if (name := getattr(options, role))}
+
+
+def _read(
+    manifest: Manifest, old: pa.Table, table: Any, options: UpdateOptions, held: dict[str, Any]
+) -> Nodes:
+    if table is None:
+        return sources.nodes_of(None, options, held, old["id"].combine_chunks().sort())
+    # Columns keep their roles, or a label that was named would now pass for a feature.
+    names = manifest.names | _named(options)
+    found = sources.table_of(table, "nodes", [names.get("id")])
+    kept: dict[str, Any] = {
+        role: name
+        for role in {"id", "label", "split"} - held.keys()
+        if (name := names.get(role)) and found.find(name)
+    }
+    kept |= _named(options)
+    given = sources.nodes_of(table, replace(options, **kept), held)
+    asked = options.features or options.add_features or options.categories or "features" in held
+    new = [name for name, _ in given.features.columns]
+    unlike = not manifest.structural and not dict(manifest.feature_columns).keys() & {*new}
+    if new and unlike and not asked and (given.labels is not None or given.split is not None):
+        raise UserError(
+            f"{found.path} also has the numeric column {new[0]!r}, which would replace all stored "
+            "features. To keep those add --features none, or name the new ones with --features."
+        )
+    return given
 
 
 def _row_groups(store: Store, columns: list[str]) -> Iterator[pa.Table]:

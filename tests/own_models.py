@@ -58,6 +58,7 @@ PYG = {
     "jumping gin": lambda a, b: pyg.GIN(a, 8, 2, b, jk="cat"),
     "edge conv": lambda a, b: pyg.EdgeConv(pyg.MLP([2 * a, 8, b])),
     "chebyshev": lambda a, b: pyg.ChebConv(a, b, 2),
+    "graph norm": lambda a, b: gcn(a, b, norm=pyg.GraphNorm(8)),
     "sgc": lambda a, b: pyg.SGConv(a, b, K=2, cached=True),
     "appnp": Propagated,
     "by hand": ByHand,

@@ -58,7 +58,14 @@ def test_a_pyg_model_predicts_as_on_the_whole_graph(name, store, tmp_path, monke
     logits.maker = PYG[name]
     assert_predicts(tmp_path, logits)
     assert model.classes == [0, 1, 2]
-    hops = {"by hand": 1, "edge conv": 1, "chebyshev": 1, "lazy sage": 2, "gat": 2, "sgc": 2}
+    hops = {
+        "by hand": 1,
+        "edge conv": 1,
+        "chebyshev": 1,
+        "lazy sage": 2,
+        "gat": 2,
+        "sgc": 2,
+    }
     hops = (hops | {"jumping gin": 2}).get(name, 3)
     assert distgnn.inspect(tmp_path)["recipe"]["layers"] == hops
 
@@ -153,6 +160,57 @@ def test_batch_norm_counts_only_the_rows_that_a_layer_computes(store):
     torch.testing.assert_close(model.norm.module.running_mean, 0.1 * rows.mean(0))
 
 
+class Embedded(torch.nn.Module):
+    def __init__(self, outputs, num_nodes):
+        super().__init__()
+        self.table, self.conv = torch.nn.Embedding(num_nodes, 4), pyg.SAGEConv(4, outputs)
+
+    def forward(self, data):
+        return self.conv(self.table(data.n_id), data.edge_index)
+
+
+@pytest.mark.parametrize(
+    ("make", "trait"),
+    [
+        (Embedded, "stored ids"),
+        (PYG["chebyshev"], "whole batch"),
+        (PYG["graph norm"], "whole batch"),
+    ],
+)
+def test_a_model_that_reads_more_than_its_hops_predicts_listed_nodes_alike(
+    make, trait, store, tmp_path, capsys
+):
+    distgnn.train(store, tmp_path, model=make, **QUICK)
+    assert trait in capsys.readouterr().err
+    found = []
+    for ids in (None, [250, 3, 77]):
+        distgnn.predict(tmp_path, tmp_path / "p", model=make, ids=ids, overwrite=True, device="cpu")
+        found.append(pq.read_table(tmp_path / "p").to_pandas().set_index("id")["probability"])
+    np.testing.assert_allclose(found[1], found[0][ids], atol=1e-6)
+    if make is Embedded:
+        with pytest.raises(UserError, match="cannot predict new nodes"):
+            distgnn.predict(tmp_path, tmp_path / "q", model=make, nodes={"id": [300]})
+
+
+def test_a_deep_pyg_model_trains_on_fewer_hops_and_batch_norm_on_one_row(store, tmp_path):
+    assert distgnn.train(store, tmp_path / "a", model=PYG["appnp"], fanout=3, **QUICK)["steps"] == 3
+    assert distgnn.inspect(tmp_path / "a")["recipe"]["layers"] == 3
+    last = torch.nn.BatchNorm1d(3)
+    make = pyg.Sequential("x, edge_index", [(pyg.SAGEConv(12, 3), "x, edge_index -> x"), last])
+    assert distgnn.train(store, tmp_path / "b", model=make, batch_size=1, **QUICK)["steps"] == 3
+
+
+def test_changed_layers_and_a_wrong_number_of_hops_are_noticed(store, tmp_path, capsys):
+    mean, largest = (pyg.SAGEConv(12, 3, aggr) for aggr in ("mean", "max"))
+    distgnn.train(store, tmp_path, model=mean, **QUICK)
+    with pytest.raises(UserError, match="with the layers"):
+        distgnn.train(store, tmp_path, model=largest, **QUICK)
+    distgnn.load(tmp_path, largest)
+    assert "not as they were in training" in capsys.readouterr().err
+    with pytest.raises(UserError, match="reads 1 hops, and the batch has 2"):
+        distgnn.adapt(mean, 12)(*next(iter(distgnn.Loader(store)))[:2])
+
+
 def test_a_resumed_run_with_dropout_equals_an_unbroken_one(store, tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
     options = {"model": "examples.pyg_model:GCN", "hidden": 8, "batch_size": 40, **QUICK}
@@ -199,7 +257,8 @@ def test_a_model_object_is_where_training_starts_and_stays_as_it_was(store, tmp_
         ("models.py", {}, "gcn, gat, sage or package.module:factory"),
         ("no_such_module:Net", {}, "cannot be imported: No module named"),
         ("own_models:nothing", {}, "cannot be imported"),
-        ("own_models:gcn", {"fanout": (5, 5)}, "reads 3 hops, but --fanout"),
+        ("own_models:gcn", {"fanout": (5, 5, 5, 5)}, "reads 3 hops, but --fanout"),
+        ("own_models.py:gcn", {}, "Leave .py out"),
         ("own_models:gcn", {"hidden": 5}, "no parameter for --hidden"),
         ("own_models:gcn", {"precision": "bf16"}, "built-in"),
         (lambda a, width, b: None, {}, "needs the argument 'width'"),

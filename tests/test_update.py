@@ -30,7 +30,8 @@ def test_the_columns_given_are_replaced_and_the_rest_stay(weighted, tmp_path, co
     )
     table["split"] = np.where(ids < 100, "train", "test")
     table[["id", *columns]].to_csv(tmp_path / "new.csv", index=False)
-    result = distgnn.update(weighted, tmp_path / "new", nodes=tmp_path / "new.csv")
+    named = {"features": "a"} if len(columns) == 3 else {}
+    result = distgnn.update(weighted, tmp_path / "new", nodes=tmp_path / "new.csv", **named)
     expected, table = by_id(weighted), table.set_index("id").sort_index()
     for name in {"label", "split"} & set(columns):
         expected[name] = table[name]
@@ -60,12 +61,23 @@ def test_labels_come_and_go_in_place(store, tmp_path):
     assert len(list((store / "nodes").iterdir())) == 7
 
 
+def test_a_label_that_was_named_stays_the_label_and_arrays_cover_all_nodes(store, tmp_path):
+    table = {"id": range(300), "target": np.arange(300) % 2}
+    distgnn.update(store, new := tmp_path / "new", nodes=table, label="target")
+    distgnn.update(new, new, nodes=table | {"target": np.arange(300) % 4}, overwrite=True)
+    result = distgnn.update(new, new, split={"train": [1, 2, 5]}, overwrite=True)
+    assert (result["classes"], result["features"], result["splits"]["train"]) == (4, 12, 3)
+    with pytest.raises(UserError, match="rows for 5 nodes"):
+        distgnn.update(new, new, label=np.arange(5), overwrite=True)
+
+
 @pytest.mark.parametrize(
     ("nodes", "message"),
     [
         (None, "with --nodes"),
         ({"id": [1, 2]}, "no features, labels or split"),
         ({"id": [1, 300], "label": [0, 1]}, "300 is not a node"),
+        ({"id": range(300), "label": [0, 1] * 150, "sure": [0.5] * 300}, "would replace all"),
         ({"id": [1, 2], "x": [0.5, 1]}, "in all: 298.*--features none"),
     ],
 )

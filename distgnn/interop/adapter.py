@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import groupby, islice
 from typing import Any
 
@@ -23,23 +24,33 @@ SEEDS = 3
 class Adapter(nn.Module):
     """For a module that takes our blocks. Its saved state is the module's own."""
 
-    form, caveat = "blocks", ""
+    form = "blocks"
 
     def __init__(self, module: nn.Module, inputs: int) -> None:
         super().__init__()
         self.module, self.inputs = module, inputs
+        self.hops: Sequence[int] = ()
+        """If set, the numbers of blocks that it may be given."""
+        batch_norm = nn.modules.batchnorm._BatchNorm
+        self.batch_norms = [part for part in module.modules() if isinstance(part, batch_norm)]
 
     def call(self, blocks: Sequence[Block], x: Tensor) -> Any:
         return self.module(blocks, x)
 
     def forward(self, blocks: Sequence[Block], x: Input) -> Tensor:
+        if self.hops and len(blocks) not in self.hops:
+            raise UserError(
+                f"The model reads {self.hops[0]} hops, and the batch has {len(blocks)}. "
+                "Give the loader's `fanout` one number for each hop."
+            )
         if not blocks[-1].num_dst:
             # Few modules take no rows, but this worker must still join the all-reduce.
             with self.mode(training=False):
                 return self.call(*self.trial(len(blocks)))[:0]
         device = blocks[0].indptr.device
         # Seeded by the step, dropout repeats in a resumed run.
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        norms = [(part, "forward", partial(_norm, part, part.forward)) for part in self.batch_norms]
+        with torch.random.fork_rng([device] if device.type == "cuda" else []), swapped(norms):
             cuda = torch.cuda.default_generators
             generator = cuda[device.index] if device.type == "cuda" else torch.default_generator
             generator.manual_seed(draw(blocks[0].key, group.rank()))
@@ -61,12 +72,26 @@ class Adapter(nn.Module):
             for part, was in before.items():
                 part.training = was
 
-    def trial(self, layers: int) -> tuple[list[Block], Tensor]:
+    def trial(self, layers: int, seeds: int = SEEDS, node: int = 0) -> tuple[list[Block], Tensor]:
+        """A node of the chain has the same features in every trial."""
         device = next((weights.device for weights in self.parameters()), "cpu")
-        x = torch.randn(SEEDS + layers, self.inputs, generator=torch.Generator().manual_seed(0))
-        return chain(layers, SEEDS, device), x.to(device)
+        rows = torch.arange(seeds + layers)[:, None]
+        x = draw(draw(0, rows), torch.arange(self.inputs)) / 2**31 - 1
+        return chain(layers, seeds, device, node), x.to(device)
 
-    def depths(self, outputs: int) -> list[int]:
+    def traits(self, layers: int) -> list[str]:
+        """What a seed's output depends on, beside the features and edges within its hops."""
+        plain = self.call(*self.trial(layers))
+
+        def changes(**other: int) -> bool:
+            found = self.call(*self.trial(layers, **other))[:SEEDS]
+            return not found.allclose(plain, rtol=1e-4, atol=1e-5, equal_nan=True)
+
+        if changes():
+            return ["chance"]
+        return ["ids"] * changes(node=1) + ["batch"] * changes(seeds=3 * SEEDS)
+
+    def depths(self, outputs: int | None) -> list[int]:
         """The numbers of blocks that suit the module. Where none does, its error is raised."""
         shapes: dict[int, Any] = {}
         errors = []
@@ -87,8 +112,7 @@ class Adapter(nn.Module):
             depths = next(runs, [])[-1:]
         if not shapes:
             raise errors[0]
-        if (shape := shapes[max(depths or shapes)]) != (SEEDS, outputs):
-            raise wrong_shape(shape, SEEDS, outputs)
+        check_shape(shapes[max(depths or shapes)], SEEDS, outputs)
         return depths
 
     @contextmanager
@@ -113,11 +137,16 @@ def shape_of(out: Any) -> tuple[int, ...] | str:
     return tuple(out.shape) if isinstance(out, Tensor) and out.dim() else f"a {type(out).__name__}"
 
 
-def wrong_shape(shape: Any, rows: int, outputs: int) -> UserError:
-    return UserError(
-        f"it returns {shape} for {rows} nodes, not a tensor of {rows} rows with a logit for each "
-        f"of the {outputs} classes"
-    )
+def check_shape(shape: Any, rows: int, outputs: int | None) -> None:
+    if shape[0] != rows or (outputs and shape != (rows, outputs)):
+        logits = f" with a logit for each of the {outputs} classes" if outputs else ""
+        raise UserError(f"it returns {shape} for {rows} nodes, not a tensor of {rows} rows{logits}")
+
+
+def _norm(part: nn.Module, forward: Any, h: Tensor) -> Tensor:
+    """A worker's share may be one row, which has no statistics. It takes the running ones."""
+    with swapped([(part, "training", part.training and len(h) > 1)]):
+        return forward(h)
 
 
 def _layers(module: nn.Module) -> Iterator[nn.Module]:
@@ -132,9 +161,11 @@ def _layers(module: nn.Module) -> Iterator[nn.Module]:
 @contextmanager
 def swapped(changes: Sequence[tuple[Any, str, Any]]) -> Iterator[None]:
     """Set attributes of modules for a while, so that the user's model stays as it was written."""
-    from unittest import mock
-
     with ExitStack() as stack:
         for holder, name, value in changes:
-            stack.enter_context(mock.patch.dict(vars(holder), {name: value}))
+            if name in (attributes := vars(holder)):
+                stack.callback(attributes.__setitem__, name, attributes[name])
+            else:
+                stack.callback(attributes.pop, name)
+            attributes[name] = value
         yield

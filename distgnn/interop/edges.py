@@ -78,8 +78,11 @@ def subgraph(blocks: Sequence[Block], x: Tensor) -> tuple[Block, Tensor]:
     return whole, copies(x)
 
 
-def chain(layers: int, seeds: int, device: torch.device | str = "cpu") -> list[Block]:
-    """A batch to try a model on, from a graph that joins each node `i` to `i + 1`."""
+def chain(layers: int, seeds: int, device: torch.device | str, node: int) -> list[Block]:
+    """A batch to try a model on, from a graph that joins each node `i` to `i + 1`.
+
+    All have the stored id `node`, so that a table of embeddings of any size has their row.
+    """
     blocks = []
     for count in range(seeds + layers - 1, seeds - 1, -1):
         rows = torch.arange(count + 1, dtype=torch.int32)
@@ -88,10 +91,10 @@ def chain(layers: int, seeds: int, device: torch.device | str = "cpu") -> list[B
             indptr=(2 * rows.long() - 1).clamp(min=0),
             indices=torch.stack([rows[:-1] - 1, rows[1:]], 1).flatten()[1:],
             dst_rows=rows[:-1],
-            dst_ids=rows[:-1],
+            dst_ids=torch.full_like(rows[:-1], node),
             dst_degree=degree[:-1],
             src_norm=(degree + 1).rsqrt(),
-            src_ids=rows,
+            src_ids=torch.full_like(rows, node),
         )
         blocks.append(block.to(torch.device(device)))
     return blocks

@@ -21,6 +21,7 @@ ROLES = {
     "layers": rf"{_COUNT}?layers",
     "heads": rf"{_COUNT}?heads",
     "dropout": r"dropout(_rate)?",
+    "nodes": rf"{_COUNT}nodes",
 }
 """What parameters are called in the examples of DGL and PyG."""
 
@@ -62,6 +63,8 @@ class Factory:
             sys.path.insert(0, self.folder)
         if callable(self.code):
             return self.code
+        if ".py:" in self.name:
+            raise UserError(f"--model names a module, not a file. Leave .py out of {self.name}.")
         if self.code is None and not NAME.fullmatch(self.name):
             raise UserError(
                 f"The model {self.name} has no name by which to import it. Give it again, as "
@@ -86,7 +89,7 @@ class Factory:
         for each in parameters:
             role = next((role for role in ROLES if re.fullmatch(ROLES[role], each.name)), None)
             required = each.default is each.empty and each.kind != each.VAR_POSITIONAL
-            if role and (required or role in {"inputs", "outputs", *given}):
+            if role and (required or role in {"inputs", "outputs", "nodes", *given}):
                 roles[role] = each.name
             elif required and each.kind != each.VAR_KEYWORD:
                 unknown.append(each.name)

@@ -1,5 +1,6 @@
 """Our blocks as DGL's, and a DGL model with `forward(blocks, x)`."""
 
+import inspect
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -52,6 +53,11 @@ class DGLAdapter(Adapter):
 
     def __init__(self, module: nn.Module, inputs: int) -> None:
         super().__init__(module, inputs)
+        if next(iter(inspect.signature(module.forward).parameters)) in ("g", "graph"):
+            raise UserError(
+                "its forward takes one graph. Let it take `blocks`, and give each layer its own, "
+                "as in DGL's examples of sampling"
+            )
         self.self_loops = any(hasattr(part, "_allow_zero_in_degree") for part in module.modules())
         layers = [part for part in module.modules() if type(part).forward is GraphConv.forward]
         if any(layer._norm == "left" for layer in layers):

@@ -19,7 +19,7 @@ from torch.nn import functional
 from torch_geometric.data import Data
 from torch_geometric.nn import MessagePassing
 
-from distgnn.interop.adapter import DEEPEST, SEEDS, Adapter, shape_of, swapped, wrong_shape
+from distgnn.interop.adapter import DEEPEST, SEEDS, Adapter, check_shape, shape_of, swapped
 from distgnn.interop.edges import edge_index, gcn_weights, piece_of, subgraph
 from distgnn.ops.block import Block
 from distgnn.ops.ranges import ranges
@@ -66,14 +66,10 @@ class PyGAdapter(Adapter):
             if isinstance(part, MessagePassing)
         }
         homes = {sys.modules.get(kind.__module__) for c in self.convs for kind in type(c).__mro__}
-        if any(hasattr(home, "get_laplacian") for home in homes):
-            self.caveat = "Its Laplacian counts degrees on the batch, not on the graph"
         self.changes: list[tuple[Any, str, Any]] = [
             *((home, "gcn_norm", self._gcn_norm) for home in homes if hasattr(home, "gcn_norm")),
             *((conv, "cached", False) for conv in self.convs if hasattr(conv, "cached")),
         ]
-        batch_norm = nn.modules.batchnorm._BatchNorm
-        self.batch_norms = [part for part in module.modules() if isinstance(part, batch_norm)]
         self.inner = {part for conv in self.convs for part in conv.modules()}
         self.parameter_names = list(inspect.signature(module.forward).parameters)
         self.plans: dict[tuple[int, bool], Plan | None] = {}
@@ -86,15 +82,22 @@ class PyGAdapter(Adapter):
         out = self._by_layer(blocks, x, plan) if plan else self._whole(*subgraph(blocks, x))
         return out[: blocks[-1].num_dst]
 
-    def depths(self, outputs: int) -> list[int]:
+    def depths(self, outputs: int | None) -> list[int]:
         """By how far along a chain a NaN travels."""
         blocks, x = self.trial(DEEPEST)
-        clean = self._whole(blocks[0], x.clone())
-        if shape_of(clean) != (len(x), outputs):
-            raise wrong_shape(shape_of(clean), len(x), outputs)
+
+        def run() -> Any:
+            with torch.random.fork_rng([x.device] * x.is_cuda):
+                return self._whole(blocks[0], x.clone())
+
+        run()  # Lazy layers draw their weights.
+        clean = run()
+        check_shape(shape_of(clean), len(x), outputs)
         x[-1] = torch.nan
-        reach = len(x) - 1 - int((self._whole(blocks[0], x) != clean).any(1).int().argmax())
-        return [max(reach, 1)] if reach < DEEPEST else list(range(1, DEEPEST + 1))
+        reach = len(x) - 1 - int((run() != clean).reshape(len(x), -1).any(1).int().argmax())
+        if reach < DEEPEST:
+            return [max(reach, 1)]
+        return list(range(min(len(self.convs) or 1, DEEPEST), DEEPEST + 1))
 
     def _run(
         self, x: Tensor, edges: Tensor, weights: Tensor | None, conv: Callable[..., Any]
@@ -107,7 +110,8 @@ class PyGAdapter(Adapter):
         changes = [(c, "forward", partial(intercept, c, c.forward)) for c in self.convs]
         with swapped([*self.changes, *changes]):
             if len(self.parameter_names) == 1:
-                return self.module(Data(x, edges, edge_weight=weights))
+                ids = None if self.block.src_ids is None else self.block.src_ids.long()
+                return self.module(Data(x, edges, edge_weight=weights, n_id=ids))
             if "edge_weight" in self.parameter_names:
                 return self.module(x, edges, edge_weight=weights)
             return self.module(x, edges)
@@ -158,6 +162,7 @@ class PyGAdapter(Adapter):
             """Padding is kept out of the statistics."""
             return _padded(forward(h[: live[-1]]), len(h))
 
+        self.block = blocks[0]
         live, outer = [len(x)], (part for part in self.batch_norms if part not in self.inner)
         with swapped([(part, "forward", partial(norm, part.forward)) for part in outer]):
             return self._run(x, token, weights, conv)

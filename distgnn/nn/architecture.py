@@ -13,6 +13,8 @@ class Architecture:
         kind: one of `KINDS`, or the name of the user's factory.
         arguments: what that is passed, by the names of these fields.
         form: what the user's model takes: `blocks`, `dgl` or `pyg`. Empty for one of ours.
+        traits: what else than its hops that model depends on: `chance`, `ids` or the `batch`.
+        digest: of its printed form, by which a change to its layers is noticed.
     """
 
     kind: str
@@ -26,3 +28,5 @@ class Architecture:
     layer_norm: bool = False
     arguments: dict[str, int | float] = field(default_factory=dict)
     form: str = ""
+    traits: list[str] = field(default_factory=list)
+    digest: str = ""

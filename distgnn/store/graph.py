@@ -51,6 +51,7 @@ class Graph:
         complete: whether every host holds every edge.
         sparse: the features, if they are mostly zeros and this host holds them all.
         origin, spare: of such a copy, the host's graph and the bytes left of the GPU's budget.
+        stored: if this is only a part of a store, with ids of its own, each node's id in that.
     """
 
     indptr: Tensor
@@ -70,6 +71,7 @@ class Graph:
     sparse: SparseRows | None = None
     origin: "Graph | None" = None
     spare: int = 0
+    stored: Tensor | None = None
 
     @classmethod
     def open(cls, store: Store, peers: Peers | None = None) -> Self:

@@ -16,7 +16,7 @@ class Inputs:
     Attributes:
         feature_columns: the name and width of each input column, in the order stored.
         encodings: of those that do not hold the user's own numbers.
-        names: the columns that the options `id`, `src`, `dst` and `weight` named.
+        names: the columns that options such as `id` and `weight` named.
     """
 
     feature_columns: list[tuple[str, int]]

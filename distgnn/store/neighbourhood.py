@@ -105,7 +105,7 @@ class Extended:
         arrays: dict[str, Any] = {
             name: torch.from_numpy(array) for name, array in part._asdict().items()
         }
-        del arrays["nodes"]
+        arrays["stored"] = arrays.pop("nodes")
         if self._graph.weights is None:
             arrays["weights"] = None
         return replace(

@@ -81,7 +81,7 @@ class Loader:
         self._graph, self._fanout = graph, fanout
         self._deal = examples(graph), size, by_clusters, chosen.seed
         self.inputs, self.classes, self.epoch = manifest.inputs, graph.classes.to_pylist(), 0
-        if chosen.form != "blocks":
+        if chosen.form != "blocks" and split == "train" and not (chosen.gcn or group.rank()):
             progress.say(
                 "A stock GCN layer counts degrees on the batch, not on the graph. To train one, "
                 "run the model on our blocks through `distgnn.adapt`, or give it the `gcn` weights"

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from distgnn.errors import UserError
 from distgnn.interop.factory import NAME, Factory
 from distgnn.nn.architecture import KINDS, Architecture
-from distgnn.options import option, seed_option
+from distgnn.options import EdgeColumns, IdColumn, option, seed_option
 
 if TYPE_CHECKING:  # `--help` imports this module, and should not wait for NumPy.
     from distgnn.store.format import Manifest, Store
@@ -178,7 +178,7 @@ def _factory(model: Any, others: str = "") -> Factory:
 
 
 @dataclass(frozen=True)
-class PredictOptions(Hardware):
+class PredictOptions(EdgeColumns, IdColumn, Hardware):
     embeddings: bool = option(False, "add each node's last hidden layer as `embedding`")
     store: str | Path | None = option(
         None, "another store with the same features, or the run's own if it has moved"
@@ -255,10 +255,9 @@ def _architecture(options: TrainOptions, manifest: "Manifest") -> Architecture:
     from distgnn.interop.adapting import examined
 
     given = {name for name in ("hidden", "heads", "dropout") if getattr(options, name) is not None}
-    given |= {name for name in ("residual", "layer_norm") if getattr(options, name)}
-    return examined(
-        factory, shape, given | ({"layers"} if options.layers or options.fanout else set())
-    )
+    flags = ("residual", "layer_norm", "layers", "fanout")
+    given |= {name for name in flags if getattr(options, name)}
+    return examined(factory, shape, given, manifest.nodes)
 
 
 def recipe(options: TrainOptions, store: "Store") -> Recipe:

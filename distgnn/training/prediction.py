@@ -45,18 +45,18 @@ def predict(store: Store, request: Request, seat: Seat) -> dict[str, Any]:
         model = _model(request, shape)
         graph, memory, plan = seating.opened(store, seat, chances.in_inference)
         spare = memory - plan[graph.peers.host]["bytes"]
-        return _write(request, model, graph, graph.num_nodes, shape.layers, memory, spare)
+        return _write(request, model, graph, graph.num_nodes, shape, memory, spare)
 
 
 def predict_some(
-    around: Callable[[int], tuple[Graph, int]], request: Request, seat: Seat
+    around: Callable[[int | None], tuple[Graph, int]], request: Request, seat: Seat
 ) -> dict[str, Any]:
     """Predict alone. `around(hops)` gives a graph, and how many of its first nodes are wanted."""
     shape = read_run(request.folder).recipe.architecture
     with seating.working(seat, SMALLER, shape):
         memory = seat.memory or budget.default()
-        model = _model(request, shape)
-        return _write(request, model, *around(shape.layers), shape.layers, memory, memory // 2)
+        model, hops = _model(request, shape), None if "batch" in shape.traits else shape.layers
+        return _write(request, model, *around(hops), shape, memory, memory // 2)
 
 
 def _model(request: Request, shape: Architecture) -> nn.Module:
@@ -67,10 +67,10 @@ def _model(request: Request, shape: Architecture) -> nn.Module:
 
 
 def _write(
-    request: Request, model: Any, graph: Graph, count: int, layers: int, *memory: int
+    request: Request, model: Any, graph: Graph, count: int, shape: Architecture, *memory: int
 ) -> dict[str, Any]:
     classes, nodes = read_classes(request.folder), torch.arange(count, dtype=torch.int32)
-    inference = inference_for(model.to(graph.device), graph, nodes, layers, *memory)
+    model, inference = model.to(graph.device), inference_for(shape, graph, nodes, *memory)
 
     def tables() -> Iterator[pa.Table]:
         for piece in inference.run(model, "Predicting", request.embed):

@@ -121,10 +121,12 @@ def settings(recipe: Recipe) -> dict[str, Any]:
     values = dataclasses.asdict(recipe)
     values.update(values.pop("architecture"), no_eval=not values.pop("evaluate"))
     values["model"], arguments = values.pop("kind"), values.pop("arguments")
+    digest, _ = values.pop("digest"), values.pop("traits")
     if values.pop("form"):
         for name in ("hidden", "heads", "dropout", "residual", "layer_norm"):
             del values[name]
         values["model"] += f"({', '.join(f'{name}={value}' for name, value in arguments.items())})"
+        values["model"] += f" with the layers {digest}"
     values["fanout"] = ",".join(str(count or -1) for count in recipe.fanout)
     values["clusters_per_batch" if recipe.sampler == "cluster" else "batch_size"] = values.pop(
         "batch"

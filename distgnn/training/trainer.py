@@ -82,10 +82,8 @@ class Trainer:
     def evaluate(self, split: str) -> tuple[dict[str, float], int]:
         """The task's metrics on a split that has examples, and the bytes fetched for them."""
         if split not in self._inference:
-            examples, layers = self.task.examples(split), self.recipe.architecture.layers
-            self._inference[split] = inference_for(
-                self.model, self.graph, examples, layers, self._memory
-            )
+            shape, examples = self.recipe.architecture, self.task.examples(split)
+            self._inference[split] = inference_for(shape, self.graph, examples, self._memory)
         self.meter.take()
         sums = np.zeros(self.task.TALLY)
         for piece in self._inference[split].run(self.model, f"Evaluating on {split}"):

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from distgnn import progress
 from distgnn.interop.adapter import Adapter
+from distgnn.nn.architecture import Architecture
 from distgnn.ops.cpu import buffers
 from distgnn.sampling.sampler import Sampler
 from distgnn.store.graph import Graph
@@ -15,26 +18,35 @@ from distgnn.training.inference import Inference, Piece
 
 
 class AtOnce:
-    """Like an `Inference`. A worker takes its share of `nodes` as one batch of all neighbours."""
+    """Like an `Inference`. A worker takes its share of `nodes` as one batch of all neighbours.
 
-    def __init__(self, graph: Graph, nodes: Tensor, layers: int) -> None:
-        self._nodes = graph.peers.mine(nodes)
-        self._sampler = Sampler(graph, [None] * layers, copies=True)
+    If the model's output depends on the batch, that is always the whole graph.
+    """
+
+    def __init__(self, graph: Graph, nodes: Tensor, shape: Architecture) -> None:
+        self._nodes, self._stored = graph.peers.mine(nodes), graph.stored
+        whole = "batch" in shape.traits
+        self._seeds = torch.arange(graph.num_nodes, dtype=torch.int32) if whole else self._nodes
+        self._sampler = Sampler(graph, [None] * shape.layers, copies=True)
 
     @torch.no_grad()
     def run(self, model: Adapter, title: str, embed: bool = False) -> Iterator[Piece]:
-        count = len(self._nodes)
         with progress.bar(title), ExitStack() as stack:
             seen = stack.enter_context(model.last_input()) if embed else []
-            output = model.eval()(*self._sampler.expand(self._nodes, 0, None))
+            blocks, x = self._sampler.expand(self._seeds, 0, None)
+            if (ids := self._stored) is not None:
+                blocks = [
+                    replace(b, dst_ids=ids[b.dst_ids], src_ids=ids[b.src_ids]) for b in blocks
+                ]
+            output = model.eval()(blocks, x)
+            del blocks, x
         buffers.release()
-        if count:
-            yield Piece(self._nodes, output, seen[0][:count].contiguous() if seen else None)
+        rows = slice(len(self._nodes)) if self._seeds is self._nodes else self._nodes
+        if len(self._nodes):
+            yield Piece(self._nodes, output[rows], seen[0][rows].contiguous() if seen else None)
 
 
-def inference_for(
-    model: nn.Module, graph: Graph, nodes: Tensor, layers: int, *memory: int
-) -> Inference | AtOnce:
-    if isinstance(model, Adapter):
-        return AtOnce(graph, nodes, layers)
-    return Inference(graph, nodes, layers, *memory)
+def inference_for(shape: Architecture, graph: Graph, nodes: Tensor, *memory: int) -> Any:
+    if shape.form:
+        return AtOnce(graph, nodes, shape)
+    return Inference(graph, nodes, shape.layers, *memory)

@@ -38,6 +38,11 @@ def table_of(given: Any, kind: Kind, expected: Sequence[str | None] = ()) -> Tab
             f"Cannot read nodes from {described(given)}. Give {_TABLES}. "
             "An array of features goes in `features`."
         )
+    if isinstance(given, list) and {type(row) is tuple and len(row) for row in given} == {3}:
+        columns = dict(
+            zip(("src", "dst", "weight"), map(list, zip(*given, strict=True)), strict=True)
+        )
+        return table_of(columns, kind)
     return graph.edge_table(EDGES, *_ends(given))
 
 
@@ -45,6 +50,11 @@ def _ends(given: Any) -> tuple[Any, Any]:
     if isinstance(given, list | tuple):
         if isinstance(given, list) and all(type(row) is tuple and len(row) == 2 for row in given):
             return [row[0] for row in given], [row[1] for row in given]
+        if len(given) == 2 and all(type(row) is type(given) and len(row) == 2 for row in given):
+            raise UserError(
+                f"{given} could be two edges, or their sources and then their destinations. "
+                "Give a list of tuples, or a dict with src and dst."
+            )
         if len(given) == 2:
             return given[0], given[1]
         if all(isinstance(row, list | tuple) and len(row) == 2 for row in given):
