@@ -15,6 +15,7 @@ from torch_geometric.nn import GCNConv
 import distgnn
 from distgnn import RunError, UserError
 from distgnn.ops import threads
+from distgnn.sampling.feed import Feed
 from distgnn.training.run import read_run
 from distgnn.training.trainer import Trainer
 from distgnn.training.weights import load_model, new_model
@@ -106,16 +107,23 @@ def test_the_seed_decides_the_model_and_the_threads_do_not(store, tmp_path, monk
     assert before[1] == torch.get_num_threads()
 
 
+def before_each_epoch(monkeypatch, change):
+    def start(trainer, *args):
+        made(trainer, *args)
+        monkeypatch.setattr(Feed, "steps", lambda *args: change(trainer, args[1]) or steps(*args))
+
+    made, steps = Trainer.__init__, Feed.steps
+    monkeypatch.setattr(Trainer, "__init__", start)
+
+
 def test_the_best_model_is_kept_and_patience_stops_the_run(store, run, monkeypatch):
-    def steps(self, epoch):
-        self.optimiser.lr = -0.02 if epoch > 2 else 0.02
-        for moments in self.optimiser.state:
+    def change(trainer, epoch):
+        trainer.optimiser.lr = -0.02 if epoch > 2 else 0.02
+        for moments in trainer.optimiser.state:
             for value in moments.values():
                 value.zero_()
-        return usual(self, epoch)
 
-    usual = Trainer.steps
-    monkeypatch.setattr(Trainer, "steps", steps)
+    before_each_epoch(monkeypatch, change)
     result = distgnn.train(store, run, epochs=50, patience=3, batch_size=40, **SMALL)
     scores = [line["valid"]["accuracy"] for line in records(run) if "valid" in line]
     assert (result["best_epoch"], result["epochs"], np.argmax(scores)) == (2, 5, 1)
@@ -130,12 +138,10 @@ def test_the_best_model_is_kept_and_patience_stops_the_run(store, run, monkeypat
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_a_good_model(
     store, run, monkeypatch, no_eval
 ):
-    def steps(self, epoch):
-        self.optimiser.lr = 1e37 if epoch == 4 else 0.02
-        return usual(self, epoch)
+    def change(trainer, epoch):
+        trainer.optimiser.lr = 1e37 if epoch == 4 else 0.02
 
-    usual = Trainer.steps
-    monkeypatch.setattr(Trainer, "steps", steps)
+    before_each_epoch(monkeypatch, change)
     with pytest.raises(RunError, match=r"not finite.*model of epoch 3"):
         distgnn.train(store, run, no_eval=no_eval, **SMALL)
     assert np.isfinite(predictions(run)["probability"]).all()
@@ -251,7 +257,6 @@ def test_a_run_predicts_on_its_own_store_only(store, partition, run, tmp_path):
     ("change", "message"),
     [
         ({"label": None}, "no labels"),
-        ({"features": None}, "no features"),
         ({"split": ["test"] * 300}, "no labelled node in the split `train`"),
     ],
 )

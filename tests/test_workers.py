@@ -40,15 +40,20 @@ def own_model():
     return Net
 
 
+CLUSTERS = {"model": "gat", "sampler": "cluster", "clusters_per_batch": 3}
+
+
 @pytest.mark.parametrize(
-    ("workers", "options"),
+    ("graph", "workers", "options"),
     [
-        (3, {"model": own_model(), "fanout": "3,2", "batch_size": 41}),
-        (8, {"model": "gat", "sampler": "cluster", "clusters_per_batch": 5}),
+        ("store", 3, {"model": own_model(), "fanout": "3,2", "batch_size": 41}),
+        ("weighted", 5, CLUSTERS),
+        pytest.param("store", 8, CLUSTERS, marks=pytest.mark.trial),
     ],
-    ids=["own model", "gat"],
+    ids=["own model", "more workers than shards", "eight workers"],
 )
-def test_any_number_of_workers_gives_the_same_model(store, tmp_path, workers, options):
+def test_any_number_of_workers_gives_the_same_model(graph, request, tmp_path, workers, options):
+    store = request.getfixturevalue(graph)
     expected = trained(store, tmp_path / "1", 1, epochs=4, **options)
     assert_same_run(trained(store, tmp_path / "many", workers, epochs=4, **options), expected)
 
