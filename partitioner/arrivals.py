@@ -21,7 +21,6 @@ from distgnn.partitioner.sources.tables import Cells, Table
 from distgnn.store import cache
 from distgnn.store.format import Store
 from distgnn.store.graph import Graph
-from distgnn.store.ids import candidates
 from distgnn.store.inputs import Inputs
 from distgnn.store.neighbourhood import Extended
 from distgnn.store.scaling import Rows
@@ -67,7 +66,7 @@ def attach(
         columns = Columns(**named)
         ends = sources.end_ids(table, columns)
 
-    near = candidates(store, graph.ids, [new, listed, ends])
+    near = cache.candidates(store, graph.ids, [new, listed, ends])
     known = keys_of(Cells(_ids_of(graph, near), Path(), "id", 0))
     if len(twice := new.filter(_positions(known, new) >= 0)):
         raise UserError(

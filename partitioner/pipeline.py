@@ -51,6 +51,7 @@ def partition(given: Any, out: Place, options: PartitionOptions, held: dict[str,
         size = 8 * fitted["entries"] if fitted.get("entries") else 4 * nodes * width
         shard_count, clusters = _counts(options, nodes, size + 8 * edges)
         split = fitting.choose_split(source, options.seed)
+        pa.default_memory_pool().release_unused()
         graph, weights, symmetric = _graphs(source.edges, nodes, options.directed)
         source = replace(source, edges=Edges(*np.empty((2, 0), np.int32)))
         pa.default_memory_pool().release_unused()

@@ -12,7 +12,7 @@ from scipy import sparse
 
 import distgnn
 from distgnn import UserError
-from distgnn.store import ids as stored_ids
+from distgnn.store import cache
 
 OLD = 280
 QUICK = {"max_steps": 3, "device": "cpu"}
@@ -106,7 +106,7 @@ def test_stored_ids_come_as_text_a_list_or_a_file(run, tmp_path, monkeypatch):
 
 
 def test_ids_whose_hashes_collide_are_told_apart(partition, tmp_path, monkeypatch):
-    monkeypatch.setattr(stored_ids, "hashes", lambda ids: np.zeros(len(ids), np.int64))
+    monkeypatch.setattr(cache, "hashes", lambda ids: np.zeros(len(ids), np.int64))
     distgnn.train(partition(*community_tables(seed=21)), tmp_path, hidden=8, **QUICK)
     assert_same_rows(predicted(tmp_path, ids=[8, 2]), predicted(tmp_path))
 

@@ -249,3 +249,10 @@ def test_a_graph_that_cannot_fit_is_refused_before_its_edges_are_read(partition,
     monkeypatch.setattr("distgnn.partitioner.sources.edges._grouped", None)
     with pytest.raises(UserError, match=r"900 edges needs about .* allows 500"):
         partition(*community_tables())
+
+
+def test_partitioning_does_without_torch():
+    """It would cost seconds and half a GB."""
+    modules = "distgnn.partitioner.pipeline, distgnn.partitioner.updating"
+    check = f"import sys, {modules}; print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", check], text=True) == "False\n"

@@ -3,7 +3,7 @@
 import itertools
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,8 +18,10 @@ from distgnn import progress
 from distgnn.errors import UserError
 from distgnn.folders import cache_folder, replacing, sync
 from distgnn.objects import locate
-from distgnn.ops.jit import Longs
+from distgnn.ops.jit import Ints
+from distgnn.ops.ranges import spans
 from distgnn.store.format import SPLITS, Shard, Store, feature_rows, open_store
+from distgnn.store.ids import hashes
 from distgnn.store.maps import WRITE_SIZE, Map, extend
 from distgnn.store.scaling import SPARSE, Rows
 
@@ -42,7 +44,7 @@ ARRAYS = {
 store is sparse itself, `features` is empty."""
 UNUSED = 30 * 24 * 3600
 """Seconds after which an entry that no job has opened is dropped."""
-_ORIGIN, _IDS, _CLASSES = "origin", "ids.arrow", "classes.arrow"
+_ORIGIN, _IDS, _CLASSES, _HASHES = "origin", "ids.arrow", "classes.arrow", "hashes"
 
 
 class Decoded(NamedTuple):
@@ -74,14 +76,23 @@ def decoded(store: Store, nodes: range) -> Decoded:
         return Decoded(arrays, _column(entry / _IDS), _column(entry / _CLASSES).combine_chunks())
 
 
-def derived(store: Store, name: str, make: Callable[[], Longs]) -> Longs:
-    """An array that few jobs need, kept beside a store that is decoded whole."""
+def candidates(store: Store, stored: pa.ChunkedArray, ids: Sequence[pa.Array]) -> Ints:
+    """The ascending stored ids of those `ids` that the store has, and perhaps of a few others.
+
+    The first call on a host sorts the hashes of all `stored` ids, and later ones search those.
+    """
     entry = _entry(store, range(store.manifest.nodes))
     with filelock.FileLock(entry.with_suffix(".lock")):
-        if not (entry / name).exists():
-            with replacing(entry / name) as path:
-                make().tofile(path)
-        return np.memmap(entry / name, np.int64, "r")
+        if not (entry / _HASHES).exists():
+            with replacing(entry / _HASHES) as path:
+                np.sort(hashes(stored) << 31 | np.arange(len(stored))).tofile(path)
+        packed = np.memmap(entry / _HASHES, np.int64, "r")
+    wanted = np.unique(np.concatenate([*map(hashes, ids)])) << 31
+    bounds = np.stack(
+        [packed.searchsorted(wanted), packed.searchsorted(wanted | 2**31 - 1, "right")]
+    )
+    found = packed[spans(bounds.T.ravel(), 2 * np.arange(len(wanted)))]
+    return np.sort(found & 2**31 - 1).astype(np.int32)
 
 
 def distinct(labels: list[pa.Array]) -> pa.Array:

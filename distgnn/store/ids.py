@@ -1,17 +1,12 @@
-"""Hashes of the user's ids, and finding a few of them in a large store."""
+"""Hashes of the user's ids."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from distgnn.ops.hashing import draw
 from distgnn.ops.jit import Bytes, Longs, kernel
-from distgnn.ops.ranges import spans
-from distgnn.store import cache
-from distgnn.store.format import Store
 
 PIECE = 1 << 20
 
@@ -39,19 +34,3 @@ def _hash(offsets: Longs, letters: Bytes, found: Longs) -> None:
         for k in range(offsets[i], offsets[i + 1]):
             value = draw(value, np.int64(letters[k]) + 1)
         found[i] = value
-
-
-def candidates(store: Store, stored: pa.ChunkedArray, ids: Sequence[pa.Array]) -> NDArray[np.int32]:
-    """The ascending stored ids of those `ids` that the store has, and perhaps of a few others.
-
-    The first call on a host sorts the hashes of all `stored` ids, and later ones search those.
-    """
-    packed = cache.derived(
-        store, "hashes", lambda: np.sort(hashes(stored) << 31 | np.arange(len(stored)))
-    )
-    wanted = np.unique(np.concatenate([*map(hashes, ids)])) << 31
-    bounds = np.stack(
-        [packed.searchsorted(wanted), packed.searchsorted(wanted | 2**31 - 1, "right")]
-    )
-    found = packed[spans(bounds.T.ravel(), 2 * np.arange(len(wanted)))]
-    return np.sort(found & 2**31 - 1).astype(np.int32)
