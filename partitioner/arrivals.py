@@ -13,7 +13,7 @@ from distgnn.errors import UserError
 from distgnn.ops.jit import Ints, Vector
 from distgnn.partitioner import sources, structure
 from distgnn.partitioner.options import Columns
-from distgnn.partitioner.sources.ids import Index, Unknown, joined, keys_of
+from distgnn.partitioner.sources.ids import Index, Unknown, integers, joined, keys_of
 from distgnn.partitioner.sources.layout import Kind
 from distgnn.partitioner.sources.nodes import read_new_nodes
 from distgnn.partitioner.sources.source import Edges, Features
@@ -121,7 +121,9 @@ def _listed(table: Table, named: dict[str, Any]) -> pa.Array:
         table = Table(table.path, "bare") if table.separator else table
         named = {"id": next(iter(table.types))}
     column = table.require(named["id"] or "id", "Name the column of ids with --id.")
-    return _together(*(keys_of(cells) for (cells,) in table.batches([column])))
+    keys = _together(*(keys_of(cells) for (cells,) in table.batches([column])))
+    numbers = integers(keys) if table.separator else None
+    return keys if numbers is None else numbers
 
 
 def _together(*parts: pa.Array) -> pa.Array:

@@ -96,7 +96,7 @@ def test_a_new_node_is_scaled_as_in_training_and_reads_its_neighbour(run, store)
 
 def test_stored_ids_come_as_text_a_list_or_a_file(run, tmp_path, monkeypatch):
     expected = predicted(run)
-    (tmp_path / "bare.txt").write_text("299\n4\n17\n")
+    (tmp_path / "bare.txt").write_text("299.0\n4\n17\n")
     (tmp_path / "table.csv").write_text("note;ID\na;299\nb;4\nc;17\nd;4\n")
     for ids in ("299, 4,17", np.array([299, 4, 17]), *sorted(tmp_path.glob("*.*"))):
         found = predicted(run, ids=ids)

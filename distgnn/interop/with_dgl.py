@@ -7,6 +7,8 @@ from typing import Any
 
 import dgl
 import torch
+from dgl.heterograph import DGLBlock
+from dgl.heterograph_index import create_unitgraph_from_csr
 from dgl.nn import GraphConv
 from torch import Tensor, nn
 
@@ -39,7 +41,10 @@ def to_dgl(block: Block, self_loops: bool, gcn: bool) -> Any:
         data[name] = values
     # Without the edges' ids, DGL would number them anew in each of its other layouts.
     csc = indptr, data.pop("src").long(), torch.arange(int(indptr[-1]), device=device)
-    made = dgl.create_block(("csc", csc), block.num_src, block.num_dst)
+    # `dgl.create_block` checks every id and builds two graphs, which shows in a small model's step.
+    sizes, layouts = (2, block.num_src, block.num_dst), ["coo", "csr", "csc"]
+    index = create_unitgraph_from_csr(*sizes, *csc, layouts, transpose=True)
+    made = DGLBlock(index, (["_N"], ["_N"]), ["_E"])
     made.edata.update(data)
     if block.src_ids is not None:
         made.srcdata[dgl.NID], made.dstdata[dgl.NID] = block.src_ids.long(), block.dst_ids.long()
