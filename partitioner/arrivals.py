@@ -16,7 +16,7 @@ from distgnn.partitioner.options import Columns
 from distgnn.partitioner.sources.ids import Index, Unknown, integers, joined, keys_of
 from distgnn.partitioner.sources.layout import Kind
 from distgnn.partitioner.sources.nodes import read_new_nodes
-from distgnn.partitioner.sources.source import Edges, Features
+from distgnn.partitioner.sources.source import NO_EDGES, Edges, Features
 from distgnn.partitioner.sources.tables import Cells, Table
 from distgnn.store import cache
 from distgnn.store.format import Store
@@ -88,7 +88,7 @@ def attach(
         unknown.check()
         both = np.concatenate([wanted, number[found]])
         wanted = both[np.sort(np.unique(both, return_index=True)[1])]
-    given = Edges(*np.empty((2, 0), np.int32))
+    given = NO_EDGES
     if table is not None:
         given = sources.read_edges(table, index, columns)
     extended = Extended(graph, len(new), *_directed(given.weighty(), number, store))

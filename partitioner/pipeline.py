@@ -26,7 +26,7 @@ from distgnn.partitioner import (
 )
 from distgnn.partitioner.adjacency import Adjacency
 from distgnn.partitioner.options import PartitionOptions
-from distgnn.partitioner.sources.source import Edges
+from distgnn.partitioner.sources.source import NO_EDGES, Edges
 from distgnn.store.format import TABLES, Manifest, Shard
 
 SHARD_BYTES = 1 << 28
@@ -53,7 +53,7 @@ def partition(given: Any, out: Place, options: PartitionOptions, held: dict[str,
         split = fitting.choose_split(source, options.seed)
         pa.default_memory_pool().release_unused()
         graph, weights, symmetric = _graphs(source.edges, nodes, options.directed)
-        source = replace(source, edges=Edges(*np.empty((2, 0), np.int32)))
+        source = replace(source, edges=NO_EDGES)
         pa.default_memory_pool().release_unused()
 
         train = (split == 0) & (options.balance == "both")

@@ -21,7 +21,7 @@ from distgnn.partitioner import fitting, publishing, shards, sources
 from distgnn.partitioner.options import UpdateOptions
 from distgnn.partitioner.sources.ids import Index, Unknown, keys_of
 from distgnn.partitioner.sources.nodes import Nodes
-from distgnn.partitioner.sources.source import Edges, Features, Source
+from distgnn.partitioner.sources.source import NO_EDGES, Features, Source
 from distgnn.partitioner.sources.tables import Cells
 from distgnn.store.format import SPLITS, VERSION, Manifest, Store, feature_rows, open_store
 from distgnn.store.scaling import Rows
@@ -35,7 +35,7 @@ def update(folder: Place, out: Place, options: UpdateOptions, held: dict[str, An
     with publishing.staging(out, options.overwrite) as staged, threads.use(threads.available()):
         manifest = store.manifest
         columns = [name for name in manifest.columns["nodes"] if not name.startswith("feature")]
-        old = pa.concat_tables(_row_groups(store, columns))
+        old = pa.concat_tables(store.node_rows(columns))
         given = _read(manifest, old, table, options, held)
         parts = {"features": given.features.columns or None, "labels": given.labels}
         changed = [
@@ -103,13 +103,6 @@ def _read(
     return given
 
 
-def _row_groups(store: Store, columns: list[str]) -> Iterator[pa.Table]:
-    for shard in store.manifest.shards:
-        with store.verified(shard.nodes) as path, pq.ParquetFile(path) as file:
-            for group in range(file.num_row_groups):
-                yield file.read_row_group(group, columns)
-
-
 def _merged(store: Store, old: pa.Table, given: Nodes, seed: int) -> tuple[Source, Ints]:
     """The nodes in the order in which their features stream, and the stored id of each."""
     manifest, path = store.manifest, given.index.path
@@ -131,7 +124,7 @@ def _merged(store: Store, old: pa.Table, given: Nodes, seed: int) -> tuple[Sourc
 
     def stored_features() -> Iterator[Rows]:
         columns = [name for name in manifest.columns["nodes"] if name.startswith("feature")]
-        for table in _row_groups(store, columns) if columns else ():
+        for table in store.node_rows(columns) if columns else ():
             yield feature_rows(table, manifest.features)
 
     stored_id = listed if given.features.columns else np.arange(manifest.nodes, dtype=np.int32)
@@ -140,7 +133,7 @@ def _merged(store: Store, old: pa.Table, given: Nodes, seed: int) -> tuple[Sourc
     before = old["label"].combine_chunks() if manifest.classes else None
     source = Source(
         old["id"].combine_chunks(),
-        Edges(*np.empty((2, 0), np.int32)),
+        NO_EDGES,
         before if given.labels is None else given.labels.take(pa.array(row, mask=row < 0)),
         features=given.features if given.features.columns else features,
     )

@@ -48,11 +48,11 @@ class Adapter(nn.Module):
             with self.mode(training=False):
                 return self.call(*self.trial(len(blocks)))[:0]
         device = blocks[0].indptr.device
-        # Seeded by the step, dropout repeats in a resumed run.
         norms = [(part, "forward", partial(_norm, part, part.forward)) for part in self.batch_norms]
         with torch.random.fork_rng([device] if device.type == "cuda" else []), swapped(norms):
             cuda = torch.cuda.default_generators
             generator = cuda[device.index] if device.type == "cuda" else torch.default_generator
+            # Seeded by the step, dropout repeats in a resumed run.
             generator.manual_seed(draw(blocks[0].key, group.rank()))
             return self.call(blocks, dense(x))
 

@@ -70,7 +70,8 @@ class PyGAdapter(Adapter):
             *((home, "gcn_norm", self._gcn_norm) for home in homes if hasattr(home, "gcn_norm")),
             *((conv, "cached", False) for conv in self.convs if hasattr(conv, "cached")),
         ]
-        self.inner = {part for conv in self.convs for part in conv.modules()}
+        inner = {part for conv in self.convs for part in conv.modules()}
+        self.outer_norms = [part for part in self.batch_norms if part not in inner]
         self.parameter_names = list(inspect.signature(module.forward).parameters)
         self.plans: dict[tuple[int, bool], Plan | None] = {}
         self.block: Block
@@ -162,9 +163,8 @@ class PyGAdapter(Adapter):
             """Padding is kept out of the statistics."""
             return _padded(forward(h[: live[-1]]), len(h))
 
-        self.block = blocks[0]
-        live, outer = [len(x)], (part for part in self.batch_norms if part not in self.inner)
-        with swapped([(part, "forward", partial(norm, part.forward)) for part in outer]):
+        self.block, live = blocks[0], [len(x)]
+        with swapped([(part, "forward", partial(norm, part.forward)) for part in self.outer_norms]):
             return self._run(x, token, weights, conv)
 
     @torch.no_grad()

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pydantic
 
 from distgnn.errors import UserError
@@ -129,6 +130,13 @@ class Store:
             if file_checksum(path) != file.sha256:
                 raise _damaged(self.folder, f"{file.path} does not match its checksum")
             yield path
+
+    def node_rows(self, columns: list[str]) -> Iterator[pa.Table]:
+        """Those columns of the node table, in order, a row group at a time."""
+        for shard in self.manifest.shards:
+            with self.verified(shard.nodes) as path, pq.ParquetFile(path) as file:
+                for group in range(file.num_row_groups):
+                    yield file.read_row_group(group, columns)
 
 
 def as_json(value: Any) -> dict[str, Any]:

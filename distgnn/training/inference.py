@@ -179,7 +179,7 @@ class Inference:
         """A layer's arguments for each piece of `nodes`. `table` has rows for those `held`."""
         graph = self._graph
         if table is graph.features and graph.only_sparse:
-            return self._read(self._pieces(nodes, 256), table, held)
+            return self._read_sparse(self._pieces(nodes, 256))
         if max(table.own.nbytes, graph.table.own.nbytes) > IN_PLACE:
             buffers.release()
             graph.let_go()
@@ -189,6 +189,13 @@ class Inference:
         pieces = self._pieces(nodes, width)
         pieces = pieces if table.peers is None else group.padded(pieces, nodes[:0])
         return ahead(self._read(pieces, table, held), self._peers.meter, graph.device)
+
+    def _read_sparse(self, pieces: list[Tensor]) -> Iterator[Arguments]:
+        graph = self._graph
+        for piece in pieces:
+            block = block_of(graph, piece, graph.held_neighbours(piece))
+            block, ids = compact(block, self._numbering)
+            yield piece, block, graph.rows(ids)
 
     def _read(
         self, pieces: list[Tensor], table: Table | DeviceTable, held: Tensor
@@ -201,10 +208,6 @@ class Inference:
         for piece in pieces:
             nodes = upload(piece, norm.device)
             block = block_of(graph, nodes, graph.held_neighbours(nodes))
-            if table is graph.features and graph.only_sparse:
-                block, ids = compact(block, self._numbering)
-                yield piece, block, graph.rows(ids)
-                continue
             # A hub's neighbours could fill the host's memory if they were copied to it.
             hub = block.num_edges * table.width > 2 * self._piece
             if must_copy or (large and not hub):

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import torch
 from torch import Tensor
 
@@ -113,11 +112,7 @@ class Loader:
     @cached_property
     def ids(self) -> pa.ChunkedArray:
         """The user's id of each stored node."""
-        chunks = []
-        for shard in self._store.manifest.shards:
-            with self._store.verified(shard.nodes) as path:
-                chunks += pq.read_table(path, columns=["id"])["id"].chunks
-        return pa.chunked_array(chunks)
+        return pa.concat_tables(self._store.node_rows(["id"]))["id"]
 
     def _labels(self, nodes: Tensor) -> Tensor:
         labels = self._graph.labels

@@ -2,19 +2,17 @@
 
 from distgnn.partitioner.sources.assignment import read_assignment
 from distgnn.partitioner.sources.dataset import read
-from distgnn.partitioner.sources.edges import end_ids, read_edges, with_weights
-from distgnn.partitioner.sources.node_arrays import node_table, nodes_of
+from distgnn.partitioner.sources.edges import end_ids, read_edges
+from distgnn.partitioner.sources.node_arrays import nodes_of
 from distgnn.partitioner.sources.objects import table_of
 from distgnn.partitioner.sources.source import Source
 
 __all__ = [
     "Source",
     "end_ids",
-    "node_table",
     "nodes_of",
     "read",
     "read_assignment",
     "read_edges",
     "table_of",
-    "with_weights",
 ]

@@ -57,6 +57,9 @@ class Edges(NamedTuple):
         return Edges(self.src[kept], self.dst[kept], self.weights[kept])
 
 
+NO_EDGES = Edges(np.empty(0, np.int32), np.empty(0, np.int32))
+
+
 @dataclass(frozen=True)
 class Source:
     """A checked graph in the user's own order. A node's *position* is its row in `ids`.
