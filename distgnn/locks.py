@@ -18,8 +18,6 @@ BEAT = 2.0
 """Seconds between the rewrites by which a lock in an object store shows that its owner lives."""
 LEASE = 30.0
 """Seconds without a rewrite after which that owner counts as dead."""
-_CLAIM = b"%12d %7s"
-"""Always of one length, because a reader asks for an object's size before its bytes."""
 
 
 @contextmanager
@@ -71,9 +69,9 @@ def _leased(lock: ObjectPath, taken: UserError) -> Iterator[None]:
             if done.wait(BEAT):
                 return
             with suppress(OSError):
-                claim.write_bytes(_CLAIM % (count, b"granted" * granted.is_set()))
+                claim.write_bytes(b"%d %s" % (count, b"granted" * granted.is_set()))
 
-    claim.write_bytes(_CLAIM % (0, b""))
+    claim.write_bytes(b"0")
     beating = threading.Thread(target=beat, daemon=True)
     beating.start()
     try:

@@ -69,7 +69,13 @@ class ObjectPath:
 
     def read_bytes(self) -> bytes:
         with self._system.open_input_stream(self.key, compression=None) as stream:
-            return stream.read()
+            try:
+                return stream.read()
+            except OSError:
+                # Arrow asks for the size first, and has no clear error if the object then goes.
+                if not self.exists():
+                    raise FileNotFoundError(str(self)) from None
+                raise
 
     def write_bytes(self, data: bytes) -> None:
         with self._system.open_output_stream(self.key, compression=None) as stream:

@@ -9,6 +9,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 from graphs import assert_same_predictions, assert_same_run, community_tables, write_dataset
@@ -133,6 +134,18 @@ def test_of_several_jobs_one_gets_the_lock_and_a_dead_jobs_lock_lapses(prefix, m
     with ExitStack() as stack:
         assert contend(stack) == "granted"
     assert not list(folder.iterdir())
+
+
+def test_an_object_that_goes_while_it_is_read_is_not_found(prefix, monkeypatch):
+    (path := locate(prefix) / "claim").write_bytes(b"0")
+    opened = path._system.open_input_stream(path.key, compression=None)
+    path.unlink()
+    system = SimpleNamespace(
+        open_input_stream=lambda *_, **__: opened, get_file_info=path._system.get_file_info
+    )
+    monkeypatch.setattr(type(path), "_system", system)
+    with pytest.raises(FileNotFoundError):
+        path.read_bytes()
 
 
 def test_wrong_credentials_are_named(prefix, monkeypatch):
