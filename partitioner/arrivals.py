@@ -11,14 +11,14 @@ from scipy.sparse import vstack
 from distgnn import progress
 from distgnn.errors import UserError
 from distgnn.ops.jit import Ints, Vector
-from distgnn.partitioner import sources, structure
+from distgnn.partitioner import sources
 from distgnn.partitioner.options import Columns
 from distgnn.partitioner.sources.ids import Index, Unknown, integers, joined, keys_of
 from distgnn.partitioner.sources.layout import Kind
 from distgnn.partitioner.sources.nodes import read_new_nodes
 from distgnn.partitioner.sources.source import NO_EDGES, Edges, Features
 from distgnn.partitioner.sources.tables import Cells, Table
-from distgnn.store import cache
+from distgnn.store import cache, structure
 from distgnn.store.format import Store
 from distgnn.store.graph import Graph
 from distgnn.store.inputs import Inputs

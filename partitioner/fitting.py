@@ -4,14 +4,18 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from distgnn import progress
 from distgnn.errors import UserError
 from distgnn.ops import hashing
+from distgnn.ops.jit import Ints, Longs
 from distgnn.partitioner.sources.source import Features, Source
 from distgnn.partitioner.sources.tables import listing
+from distgnn.store import structure
+from distgnn.store.encoding import Encoding
 from distgnn.store.format import SPLITS
 from distgnn.store.scaling import SPARSE, Rows, Scaling, Survey
 
@@ -22,6 +26,18 @@ WIDE = 8192
 """Features that are mostly zeros are stored sparse from this width on."""
 LARGE = 1024, 1 << 28
 """And from this width on, if they are so many values in all."""
+PIECE_ROWS = 1 << 17
+
+
+def structural(ids: pa.Array, indptr: Longs, indices: Ints) -> Features:
+    """For a graph that has no features."""
+    found = structure.rows(ids, indptr, indices, np.diff(indptr))
+
+    def stream() -> Iterator[Rows]:
+        return (found[start : start + PIECE_ROWS] for start in range(0, len(found), PIECE_ROWS))
+
+    name = structure.NAME
+    return Features(((name, structure.WIDTH),), stream, {name: Encoding("structure")})
 
 
 def fit_features(features: Features, nodes: int) -> dict[str, Any]:

@@ -32,6 +32,9 @@ class Columns(EdgeColumns, NodeColumns):
 class PartitionOptions(Columns):
     nodes: Path | None = option(None, "the node table: id, label, split and features")
     directed: bool = option(False, "pass messages from src to dst only")
+    inductive: bool = option(
+        False, "keep validation and test nodes, and their edges, from all that training depends on"
+    )
     shards: int | None = option(
         None, "files in each table (default: one for each 256 MB, at least 4)", ge=1, lt=100_000
     )

@@ -22,11 +22,11 @@ from distgnn.partitioner import (
     publishing,
     shards,
     sources,
-    structure,
 )
 from distgnn.partitioner.adjacency import Adjacency
 from distgnn.partitioner.options import PartitionOptions
 from distgnn.partitioner.sources.source import NO_EDGES, Edges
+from distgnn.store import structure
 from distgnn.store.format import TABLES, Manifest, Shard
 
 SHARD_BYTES = 1 << 28
@@ -69,7 +69,7 @@ def partition(given: Any, out: Place, options: PartitionOptions, held: dict[str,
                 f"The graph has no features, so each node gets {structure.WIDTH} structural ones: "
                 "its degree, and a sketch of its neighbourhood"
             )
-            source = replace(source, features=structure.features(source.ids, *graph[:2]))
+            source = replace(source, features=fitting.structural(source.ids, *graph[:2]))
             fitted = fitting.fit_features(source.features, nodes)
         degrees: dict[str, Any] = {"degree": np.diff(graph.indptr).astype(np.int32)}
         if weights is not None:

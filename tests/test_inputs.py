@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import distgnn
-from distgnn.partitioner import structure
+from distgnn.store import structure
 from distgnn.store.scaling import Scaling, Survey
 
 QUICK = {"hidden": 32, "epochs": 40, "lr": 0.02, "device": "cpu"}

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from distgnn.ops.streams import upload
 
-Norm = Literal["mean", "gcn"]
+Norm = Literal["sum", "mean", "joint mean", "gcn", "symmetric"]
 Layout = Literal["add", "concat", "split"]
 
 
@@ -94,21 +94,28 @@ class Block:
         return self.dst_degree / self.kept()
 
     def scales(self, norm: Norm) -> Scales:
-        """The weights of a mean over neighbours, or of GCN's sum.
+        """The weights of a sum or a mean over neighbours.
 
-        GCN's come from stored degrees, and the sum is scaled up for the edges that sampling left
-        out, so that its expectation is the sum over the whole graph.
+        A "joint mean" counts the destination as one more neighbour. "symmetric" is GCN's sum,
+        except that the own row keeps its size. Degrees are the stored ones, and a sum is scaled up
+        for the edges that sampling left out, so that its expectation is that of the whole graph.
         """
         if norm not in self.derived:
-            if norm == "mean":
-                scales = Scales(1 / self._weight_kept(), None, self.src_norm.new_ones(self.num_dst))
-            else:
-                own = 1 / (self.dst_degree + 1)
-                if self.weights is not None:
-                    own = self.src_norm.index_select(0, self.dst_rows).square()
-                scales = Scales(own.sqrt() * self.stands_for(), self.src_norm, own)
-            self.derived[norm] = scales
+            self.derived[norm] = self._scales(norm)
         return self.derived[norm]
+
+    def _scales(self, norm: Norm) -> Scales:
+        ones = self.src_norm.new_ones
+        if norm in ("sum", "mean"):
+            dst = self.stands_for() if norm == "sum" else 1 / self._weight_kept()
+            return Scales(dst, None, ones(self.num_dst))
+        own = 1 / (self.dst_degree + 1)
+        if self.weights is not None:
+            own = self.src_norm.index_select(0, self.dst_rows).square()
+        if norm == "joint mean":
+            return Scales((1 - own) / self._weight_kept(), None, own)
+        dst = own.sqrt() * self.stands_for()
+        return Scales(dst, self.src_norm, own if norm == "gcn" else ones(self.num_dst))
 
     def _weight_kept(self) -> Tensor:
         if self.weights is None:

@@ -4,6 +4,7 @@ Float32 and bfloat16 tensors go to their device's kernels, if it has any, and al
 reference.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -40,6 +41,32 @@ def attend(block: Block, x: Tensor, a_src: Tensor, a_dst: Tensor) -> Tensor:
     if not _kernels(x):
         return reference.attend(block, x, a_src, a_dst)
     return _Attend.apply(block, x.contiguous(), a_src.contiguous(), a_dst.contiguous())
+
+
+def maximum(block: Block, x: Tensor, layout: Layout) -> Tensor:
+    return reference.maximum(block, x, layout)
+
+
+def attend_to(block: Block, x: Tensor, queries: Tensor, vectors: Tensor | None) -> Tensor:
+    return reference.attend_to(block, x, queries, vectors)
+
+
+def edge_states(block: Block, src: Tensor, dst: Tensor, edges: Tensor | None) -> Tensor:
+    return reference.edge_states(block, src, dst, edges)
+
+
+def edge_sum(block: Block, edges: Tensor, norm: Norm) -> Tensor:
+    return reference.edge_sum(block, edges, norm)
+
+
+def batch_norm(
+    x: Tensor, weight: Tensor, shares: Tensor | None, total: Callable[[Tensor], Tensor]
+) -> tuple[Tensor, Tensor]:
+    return reference.batch_norm(x, weight, shares, total)
+
+
+def take(x: Tensor, rows: Tensor) -> Tensor:
+    return reference.take(x, rows)
 
 
 def linear(

@@ -3,6 +3,8 @@
 Unlike the kernels, it builds tensors of edges by features.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -13,7 +15,7 @@ from distgnn.ops.hashing import RANGE, draw
 SLOPE = 0.2
 """Of the leaky ReLU in attention scores."""
 EPSILON = 1e-5
-"""Added to the variance in LayerNorm."""
+"""Added to the variance in LayerNorm and BatchNorm."""
 
 
 def aggregate(block: Block, x: Tensor, norm: Norm, layout: Layout) -> Tensor:
@@ -22,17 +24,23 @@ def aggregate(block: Block, x: Tensor, norm: Norm, layout: Layout) -> Tensor:
     "add" adds the two, and "concat" puts them side by side. "split" adds them too, but takes the
     own row from the left half of `x` and the neighbours from the right half.
     """
-    scales = block.scales(norm)
     own, others = x.chunk(2, dim=1) if layout == "split" else (x, x)
-    messages = others[block.indices]
-    if scales.src is not None:
-        messages = messages * scales.src[block.indices, None]
-    if block.weights is not None:
-        messages = messages * block.weights[:, None]
-    own = own[block.dst_rows] * scales.own[:, None]
-    summed = torch.zeros_like(own).index_add(0, block.edge_dst(), messages)
-    summed = summed * scales.dst[:, None]
+    own = own[block.dst_rows] * block.scales(norm).own[:, None]
+    summed = edge_sum(block, others[block.indices], norm)
     return torch.cat([own, summed], dim=1) if layout == "concat" else own + summed
+
+
+def maximum(block: Block, x: Tensor, layout: Layout) -> Tensor:
+    """The largest value in each column over each destination's neighbours, whatever they weigh.
+
+    "add" counts the destination among them. "concat" puts its own row before the result, which is
+    0 where there is no neighbour.
+    """
+    own, dst = x[block.dst_rows], block.edge_dst()[:, None].expand(-1, x.shape[1])
+    if layout == "add":
+        return own.scatter_reduce(0, dst, x[block.indices], "amax")
+    top = torch.zeros_like(own).scatter_reduce(0, dst, x[block.indices], "amax", include_self=False)
+    return torch.cat([own, top], dim=1)
 
 
 def attend(block: Block, x: Tensor, a_src: Tensor, a_dst: Tensor) -> Tensor:
@@ -42,23 +50,62 @@ def attend(block: Block, x: Tensor, a_src: Tensor, a_dst: Tensor) -> Tensor:
     [sources, heads * width], a slice for each. The result is [destinations, heads * width]. In the
     softmax a sampled neighbour counts as often as the edges that it stands for, times its weight.
     """
-    heads, width = a_src.shape
-    x = x.unflatten(1, (x.shape[1] // width, width))
-    count = block.num_dst
-    edge_dst = block.edge_dst()
-    dst = torch.cat([torch.arange(count, device=x.device), edge_dst])
-    rows = x[torch.cat([block.dst_rows, block.indices])]
-    scores = functional.leaky_relu(
-        (rows * a_src).sum(2) + (rows[:count] * a_dst).sum(2)[dst], SLOPE
-    )
+    rows, dst = _attended(block, x, a_src.shape[1])
+    scores = (rows * a_src).sum(2) + (rows[: block.num_dst] * a_dst).sum(2)[dst]
+    return _averaged(block, rows, dst, functional.leaky_relu(scores, SLOPE))
+
+
+def attend_to(block: Block, x: Tensor, queries: Tensor, vectors: Tensor | None) -> Tensor:
+    """`attend`, with a query for each destination and head: [destinations, heads, width].
+
+    A row's score is its dot product with the query. Given `vectors` [heads, width], it is that of
+    the head's vector with the leaky ReLU of row plus query, and `x` has a slice for each head.
+    """
+    rows, dst = _attended(block, x, queries.shape[2])
+    if vectors is None:
+        return _averaged(block, rows, dst, (rows * queries[dst]).sum(2))
+    hidden = functional.leaky_relu(rows + queries[dst], SLOPE)
+    return _averaged(block, rows, dst, (hidden * vectors).sum(2))
+
+
+def _attended(block: Block, x: Tensor, width: int) -> tuple[Tensor, Tensor]:
+    """The destinations' own rows, then those of the edges, by head; and the destination of each."""
+    rows = x.unflatten(1, (x.shape[1] // width, width))[torch.cat([block.dst_rows, block.indices])]
+    return rows, torch.cat([torch.arange(block.num_dst, device=x.device), block.edge_dst()])
+
+
+def _averaged(block: Block, rows: Tensor, dst: Tensor, scores: Tensor) -> Tensor:
+    count, heads = block.num_dst, scores.shape[1]
     top = scores.detach()[:count].scatter_reduce(
         0, dst[:, None].expand(-1, heads), scores.detach(), "amax"
     )
-    times = block.stands_for()[edge_dst] * (1 if block.weights is None else block.weights)
-    times = torch.cat([x.new_ones(count), times])
-    weights = (scores - top[dst]).exp() * times[:, None]
-    weights = weights / x.new_zeros(count, heads).index_add(0, dst, weights)[dst]
-    return x.new_zeros(count, heads, width).index_add(0, dst, weights[..., None] * rows).flatten(1)
+    times = block.stands_for()[dst[count:]] * (1 if block.weights is None else block.weights)
+    weights = (scores - top[dst]).exp() * torch.cat([rows.new_ones(count), times])[:, None]
+    weights = weights / weights.new_zeros(count, heads).index_add(0, dst, weights)[dst]
+    sums = weights.new_zeros(count, heads, rows.shape[2])
+    return sums.index_add(0, dst, weights[..., None] * rows).flatten(1)
+
+
+def edge_states(block: Block, src: Tensor, dst: Tensor, edges: Tensor | None) -> Tensor:
+    """[edges, width] the ReLU of the sum of each edge's rows in `src`, `dst` and `edges`."""
+    sums = src[block.indices] + dst[block.edge_dst()]
+    return (sums if edges is None else sums + edges).relu()
+
+
+def edge_sum(block: Block, edges: Tensor, norm: Norm) -> Tensor:
+    """[destinations, width] the neighbours' part of `aggregate`, from a row for each edge."""
+    scales = block.scales(norm)
+    if scales.src is not None:
+        edges = edges * scales.src[block.indices, None]
+    if block.weights is not None:
+        edges = edges * block.weights[:, None]
+    sums = edges.new_zeros(block.num_dst, edges.shape[1]).index_add(0, block.edge_dst(), edges)
+    return sums * scales.dst[:, None]
+
+
+def take(x: Tensor, rows: Tensor) -> Tensor:
+    """The int32 `rows` of `x`, which may repeat."""
+    return x.index_select(0, rows)
 
 
 def activate(x: Tensor, bias: Tensor | None, activation: Activation | None) -> Tensor:
@@ -88,6 +135,24 @@ def layer_norm(x: Tensor, weight: Tensor) -> Tensor:
     """Bring each row to mean 0 and variance 1, then multiply by `weight`."""
     out = functional.layer_norm(x.to(weight.dtype), weight.shape, weight, None, EPSILON)
     return out.to(x.dtype)
+
+
+def batch_norm(
+    x: Tensor, weight: Tensor, shares: Tensor | None, total: Callable[[Tensor], Tensor]
+) -> tuple[Tensor, Tensor]:
+    """Bring each column to mean 0 and variance 1 over all workers, then multiply by `weight`.
+
+    Row `i` counts `shares[i]` times, or once. `total` sums a float64 tensor over the workers, and
+    its gradient likewise, so all must call it equally often. Also returns [3, width] float64, which
+    has no gradient: the number of rows, the mean and the variance.
+    """
+    exact = x.double()
+    times = (exact.new_ones(len(x)) if shares is None else shares.double())[:, None].expand_as(x)
+    count, sums, squares = total(torch.stack([(times * exact**k).sum(0) for k in range(3)]))
+    mean = sums / count.clamp(min=1)
+    variance = (squares / count.clamp(min=1) - mean**2).clamp(min=0)
+    out = (exact - mean) * (variance + EPSILON).rsqrt() * weight
+    return out.to(x.dtype), torch.stack([count, mean, variance]).detach()
 
 
 def neighbours(

@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +21,15 @@ from distgnn.errors import UserError
 from distgnn.folders import on_disk
 from distgnn.objects import Place
 from distgnn.store.inputs import Inputs
+from distgnn.store.labels import Kind, Labelling
 from distgnn.store.scaling import Rows
 
 FORMAT = "distgnn-store"
-VERSION = 2
+VERSION = 3
 MANIFEST = "manifest.json"
 TABLES = ("nodes", "edges")
+EXAMPLES = {"edge": "pairs", "graph": "graphs"}
+"""The folders of the further tables that a store may have, of one file each."""
 SHARD_FILE = re.compile(r"\d{5}-[0-9a-f]{12}\.parquet")
 """A shard's number and the start of its checksum, so a new store never replaces an old file."""
 
@@ -55,6 +58,25 @@ class Shard:
 
 
 @dataclass(frozen=True)
+class Examples:
+    """A table of edges or of graphs. Each has `split`, and `label` if there is a `labelling`.
+
+    Edges are the rows that the user gave, repeats and self-loops too: `src` and `dst` as stored
+    ids, sorted by `dst`, then `src`, and their own unscaled `features` if edges have any. Graphs
+    have the user's `id` and their number of `nodes`, which take consecutive stored ids.
+
+    Attributes:
+        splits: the rows of each split; only labelled ones, if there is a `labelling`.
+        drawn: whether the split was drawn, and not given.
+    """
+
+    file: File
+    splits: dict[str, int]
+    drawn: bool
+    labelling: Labelling | None = None
+
+
+@dataclass(frozen=True)
 class Manifest(Inputs):
     """
     Attributes:
@@ -62,6 +84,11 @@ class Manifest(Inputs):
         cluster_sizes: the nodes of each cluster. Clusters take consecutive stored ids.
         cluster_train: the training nodes of each cluster.
         splits: the nodes of each split. A node with no label is in none.
+        classes: the `outputs` of the nodes' labelling, or 0 if they have no labels.
+        label_kind: its `kind`.
+        examples: by the keys of `EXAMPLES`.
+        cluster_seen: in an inductive store, the nodes of each cluster that training may see. They
+            come first in it.
         shard_cut, cluster_cut: the share of edges whose ends lie in different shards, or clusters.
         entries: the nonzero features, if only those are stored.
     """
@@ -77,6 +104,9 @@ class Manifest(Inputs):
     shard_cut: float
     cluster_cut: float
     entries: int | None = None
+    label_kind: Kind = "class"
+    examples: dict[str, Examples] = field(default_factory=dict)
+    cluster_seen: list[int] | None = None
     version: int = VERSION
 
     @property
@@ -98,7 +128,8 @@ class Manifest(Inputs):
 
     @property
     def files(self) -> list[File]:
-        return [file for shard in self.shards for file in (shard.nodes, shard.edges)]
+        files = [file for shard in self.shards for file in (shard.nodes, shard.edges)]
+        return files + [table.file for table in self.examples.values()]
 
     def to_json(self) -> str:
         content = {"format": FORMAT, **as_json(self)}

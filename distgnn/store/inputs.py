@@ -17,12 +17,14 @@ class Inputs:
         feature_columns: the name and width of each input column, in the order stored.
         encodings: of those that do not hold the user's own numbers.
         names: the columns that options such as `id` and `weight` named.
+        edge_features: the same for the features of edges, if they have any.
     """
 
     feature_columns: list[tuple[str, int]]
     scaling: Scaling
     encodings: dict[str, Encoding] = field(default_factory=dict)
     names: dict[str, str] = field(default_factory=dict)
+    edge_features: "Inputs | None" = None
 
     @property
     def features(self) -> int:

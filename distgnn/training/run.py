@@ -23,7 +23,7 @@ from distgnn.store.inputs import Inputs
 from distgnn.training.options import Recipe
 
 FORMAT = "distgnn-run"
-VERSION = 2
+VERSION = 3
 RECORD, MODEL, METRICS, CLASSES = (
     "run.json",
     "model.safetensors",

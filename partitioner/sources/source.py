@@ -60,6 +60,28 @@ class Edges(NamedTuple):
 NO_EDGES = Edges(np.empty(0, np.int32), np.empty(0, np.int32))
 
 
+class EdgeData(NamedTuple):
+    """As in a `Source`, with a row for each of its `Edges`, in their order."""
+
+    labels: pa.Array | None = None
+    split: NDArray[np.int8] | None = None
+    features: Features = Features()
+
+
+class Graphs(NamedTuple):
+    """Of a source that is many graphs. No edge joins two, and each has a node.
+
+    Attributes:
+        of: [nodes] the position of each node's graph.
+        ids, labels, split: [graphs] as in a `Source`.
+    """
+
+    of: NDArray[np.int32]
+    ids: pa.Array
+    labels: pa.Array | None = None
+    split: NDArray[np.int8] | None = None
+
+
 @dataclass(frozen=True)
 class Source:
     """A checked graph in the user's own order. A node's *position* is its row in `ids`.
@@ -67,7 +89,7 @@ class Source:
     Attributes:
         ids: [nodes] the user's ids, in their own type; unique, never null, at least one.
         labels: [nodes] the user's labels, in their own type; null where a node has none. None if
-            the graph has no labels.
+            the graph has no labels. `Labelling` lists the types.
         split: [nodes] positions in `SPLITS`, -1 where a node is in none. None if no split is given.
     """
 
@@ -76,3 +98,5 @@ class Source:
     labels: pa.Array | None = None
     split: NDArray[np.int8] | None = None
     features: Features = Features()
+    edge_data: EdgeData = EdgeData()
+    graphs: Graphs | None = None

@@ -5,16 +5,12 @@ again, as in FastRP (Chen et al. 2019). Nodes that are close in the graph end up
 A row depends only on the nodes within `HOPS`, so that of a new node can be found by itself.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 import pyarrow as pa
 
 from distgnn.ops import threads
 from distgnn.ops.hashing import draw
 from distgnn.ops.jit import Ints, Longs, Matrix, address, kernel, prefetch
-from distgnn.partitioner.sources.source import Features
-from distgnn.store.encoding import Encoding
 from distgnn.store.ids import hashes
 
 HOPS = 8
@@ -22,7 +18,6 @@ SIGNS = 64
 LINE = 16
 """The signs that are averaged at a time: one cache line a node."""
 NAME, WIDTH = "structure", SIGNS + 1
-ROWS = 1 << 17
 
 
 def rows(
@@ -44,15 +39,6 @@ def rows(
     signs /= np.sqrt(np.einsum("rc,rc->r", signs, signs)).clip(1e-20)[:, None]
     found[:, SIGNS] = np.log1p(degree)
     return found
-
-
-def features(ids: pa.Array, indptr: Longs, indices: Ints) -> Features:
-    found = rows(ids, indptr, indices, np.diff(indptr))
-
-    def stream() -> Iterator[Matrix]:
-        return (found[start : start + ROWS] for start in range(0, len(found), ROWS))
-
-    return Features(((NAME, WIDTH),), stream, {NAME: Encoding("structure")})
 
 
 @kernel
