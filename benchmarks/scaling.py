@@ -22,7 +22,8 @@ from distgnn.meter import TIMES
 from distgnn.objects import locate
 from distgnn.options import parse, read_config
 from distgnn.store.format import open_store
-from distgnn.training.options import TrainOptions, recipe
+from distgnn.training.options import TrainOptions
+from distgnn.training.recipe import recipe
 
 KEY = (*scaling_report.SERIES, "mode", "workers")
 

@@ -102,11 +102,11 @@ def train(store: Location, out: Location, config: Location | None = None, **opti
 
 
 def predict(run: Location, out: Location, **options: Any) -> Result:
-    """Write a run's prediction for every node, or for new or chosen ones, to a Parquet file."""
+    """Write a run's prediction for nodes, pairs or graphs to a Parquet file."""
     from distgnn.launch import launcher
     from distgnn.training.options import PredictOptions
 
-    given = {name: options.pop(name, None) for name in ("nodes", "edges", "ids")}
+    given = {name: options.pop(name, None) for name in ("nodes", "edges", "ids", "pairs")}
     asked = {name: _table(value) for name, value in given.items() if value is not None}
     if isinstance(ids := given["ids"], str) and not (ids and Path(ids).exists()):
         if re.fullmatch(r"[^,]*\.(csv|tsv|txt|gz|parquet)", ids):
@@ -122,13 +122,13 @@ def load(run: Location, model: Any = None) -> Any:
     `model` makes the user's own model, if that cannot be imported by the name that it had.
     """
     from distgnn.interop.factory import Factory
-    from distgnn.training.run import read_classes, read_run
+    from distgnn.training.run import read_legend, read_run
     from distgnn.training.weights import load_model
 
     shape = read_run(folder := locate(run)).recipe.architecture
     loaded: Any = load_model(folder, shape, None if model is None else Factory.of(model))
-    module = loaded.module if shape.form else loaded
-    vars(module).setdefault("classes", read_classes(folder).to_pylist())
+    module = loaded.module if shape.form and not shape.head else loaded
+    vars(module).setdefault("classes", read_legend(folder)["label"].to_pylist())
     return module
 
 

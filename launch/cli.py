@@ -115,8 +115,9 @@ def _argument(field: dataclasses.Field[Any]) -> dict[str, Any]:
         return {"action": "store_true", "help": text}
     plain = field.default in (None, "", ())
     described = {"help": text if plain else f"{text} (default: {field.default})"}
-    if typing.get_origin(field.type) is typing.Literal:
-        return {**described, "metavar": "|".join(typing.get_args(field.type))}
+    for kind in (field.type, *typing.get_args(field.type)):
+        if typing.get_origin(kind) is typing.Literal:
+            return {**described, "metavar": "|".join(typing.get_args(kind))}
     return described
 
 

@@ -12,9 +12,10 @@ from distgnn.interop.factory import Factory
 from distgnn.objects import Place
 from distgnn.ops import threads
 from distgnn.store.format import Store, is_store
+from distgnn.tasks.goal import Asked
 from distgnn.training.devices import Seat
 from distgnn.training.options import Hardware
-from distgnn.training.run import Run, read_run
+from distgnn.training.run import Run
 
 Result = dict[str, Any]
 
@@ -92,17 +93,15 @@ class Training(Job):
 class Prediction(Job):
     out: Place
     embeddings: bool
-    factory: Factory | None = None
-    asked: dict[str, Any] | None = None
-    """The `nodes`, `edges` and `ids`, if only some nodes are wanted."""
+    factory: Factory | None
+    asked: Asked
 
     def work(self, seat: Seat) -> Result:
         from distgnn.training import prediction
 
         request = prediction.Request(self.folder, self.out, self.embeddings, self.factory)
-        if self.asked is None:
-            return prediction.predict(self.store, request, seat)
+        if self.asked.around is None:
+            return prediction.predict(self.store, request, self.asked, seat)
         from distgnn.partitioner.arrivals import attach
 
-        around = partial(attach, self.store, read_run(self.folder), **self.asked)
-        return prediction.predict_some(around, request, seat)
+        return prediction.predict_some(partial(attach, **self.asked.around), request, seat)

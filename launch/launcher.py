@@ -8,13 +8,14 @@ from typing import Any
 
 from distgnn import progress
 from distgnn.errors import UserError
-from distgnn.launch import embedded, joined, network, torchrun
+from distgnn.launch import asking, embedded, joined, network, torchrun
 from distgnn.launch.job import Job, Prediction, Result, Training
 from distgnn.locks import LOCK, locked
 from distgnn.objects import Place, locate
 from distgnn.store.format import Store, is_store, open_store
 from distgnn.training import devices, run
-from distgnn.training.options import Hardware, PredictOptions, TrainOptions, recipe
+from distgnn.training.options import Hardware, PredictOptions, TrainOptions
+from distgnn.training.recipe import recipe
 
 
 def launch(hardware: Hardware, prepared: AbstractContextManager[Job | Result]) -> Result:
@@ -53,22 +54,21 @@ def training(source: Place, out: Place, options: TrainOptions) -> Iterator[Job |
 
 @contextmanager
 def prediction(
-    folder: Place, out: Place, options: PredictOptions, asked: dict[str, Any]
+    folder: Place, out: Place, options: PredictOptions, given: dict[str, Any]
 ) -> Iterator[Job]:
-    """`asked` has those of `nodes`, `edges` and `ids` that are given."""
+    """`given` has those of `nodes`, `edges`, `ids` and `pairs` that are."""
     record = run.read_run(folder)
     store = _store_of(record, options.store)
     if options.model and not record.recipe.architecture.form:
         raise UserError(f"{folder} holds a built-in model. Leave out --model.")
-    if "ids" in record.recipe.architecture.traits and (store.view or "nodes" in asked):
+    arrives = "nodes" in given or ("edges" in given and record.structural)
+    if "ids" in record.recipe.architecture.traits and (store.view or arrives):
         raise UserError(
             "This model reads the stored ids of its own store, as an embedding of each node does, "
             "so it cannot predict new nodes or another store. Train it on a store that has them."
         )
-    hardware = _suited(options, store)
-    if asked:
-        names = {name: getattr(options, name) for name in ("id", "src", "dst", "weight")}
-        asked = asked | {"names": {name: column for name, column in names.items() if column}}
+    hardware, asked = _suited(options, store), asking.asked(record, store, options, given)
+    if asked.around:
         if network.torchrun_rank() is not None:
             raise UserError("--nodes, --edges and --ids need one process. Run it without torchrun.")
         if options.workers > 1 or options.address or options.device == "cuda":
@@ -89,7 +89,7 @@ def prediction(
             out.absolute(),
             options.embeddings,
             options.model,
-            asked or None,
+            asked,
         )
 
 
@@ -108,7 +108,8 @@ def _store_of(record: run.Run, moved: str | Place | None) -> Store:
     progress.say(f"{folder} is another store, and its features are scaled as in training")
     if record.scaling.edge and not store.manifest.weighted:
         progress.say("The model was trained with edge weights, and here each edge weighs the mean")
-    return store.read_as(record)
+    reads_edges = record.recipe.architecture.edge_inputs
+    return store.read_as(record if reads_edges else replace(record, edge_features=None))
 
 
 def _suited(hardware: Hardware, store: Store) -> Hardware:

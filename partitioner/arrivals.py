@@ -12,9 +12,9 @@ from distgnn import progress
 from distgnn.errors import UserError
 from distgnn.ops.jit import Ints, Vector
 from distgnn.partitioner import sources
+from distgnn.partitioner.lookup import NO_IDS, Lookup, distinct, found_in, together
 from distgnn.partitioner.options import Columns
-from distgnn.partitioner.sources.ids import Index, Unknown, integers, joined, keys_of
-from distgnn.partitioner.sources.layout import Kind
+from distgnn.partitioner.sources.ids import Index, keys_of
 from distgnn.partitioner.sources.nodes import read_new_nodes
 from distgnn.partitioner.sources.source import NO_EDGES, Edges, Features
 from distgnn.partitioner.sources.tables import Cells, Table
@@ -25,43 +25,21 @@ from distgnn.store.inputs import Inputs
 from distgnn.store.neighbourhood import Extended
 from distgnn.store.scaling import Rows
 
-NO_IDS = pa.array([], pa.int64())
-
 
 def attach(
-    store: Store,
-    fitted: Inputs,
-    hops: int | None,
-    names: dict[str, str],
-    nodes: Any = None,
-    edges: Any = None,
-    ids: Any = None,
+    hops: int | None, lookup: Lookup, nodes: Any = None, edges: Any = None, ids: Any = None
 ) -> tuple[Graph, int]:
     """The graph within `hops` of the wanted nodes, which come first in it, and their number.
 
-    They are the new nodes, then the stored `ids`. Features are encoded and scaled as `fitted`.
-    With no `hops` it is the whole graph. `names` are the columns that options name.
+    They are the new nodes, then the stored `ids`. With no `hops` it is the whole graph.
     """
-    graph = Graph.open(store)
-
-    def table_of(given: Any, kind: Kind, *roles: str) -> tuple[Table, dict[str, Any]]:
-        """Where no option names a role's column, it is the one of `partition`, if that is there."""
-        usual = {role: fitted.names.get(role) for role in roles}
-        table = sources.table_of(given, kind, [(usual | names)[role] for role in roles[:2]])
-        usual = {role: name if name and table.find(name) else None for role, name in usual.items()}
-        return table, {role: (usual | names)[role] for role in roles}
-
-    new = listed = ends = NO_IDS
-    features, table, columns = Features(), None, Columns()
+    store, fitted = lookup.store.without_edge_features(), lookup.fitted
+    graph, listed = Graph.open(store), NO_IDS if ids is None else lookup.listed(ids)
+    new, ends, features, table, columns = NO_IDS, NO_IDS, Features(), None, Columns()
     if nodes is not None:
-        new, features = _new_nodes(*table_of(nodes, "nodes", "id"), fitted)
-    if isinstance(ids, Path | dict) or hasattr(ids, "columns"):
-        listed = _listed(*table_of(ids, "nodes", "id"))
-    elif ids is not None:
-        values = {"id": ids if hasattr(ids, "__len__") else [ids]}
-        listed = _listed(sources.table_of(values, "nodes"), {"id": "id"})
+        new, features = _new_nodes(*lookup.table(nodes, "nodes", "id"), fitted)
     if edges is not None:
-        table, named = table_of(edges, "edges", "src", "dst", "weight")
+        table, named = lookup.table(edges, "edges", "src", "dst", "weight")
         named["weight"] = named["weight"] if store.manifest.weighted else "none"
         columns = Columns(**named)
         ends = sources.end_ids(table, columns)
@@ -78,16 +56,12 @@ def attach(
     if not len(new) and not len(listed):
         raise UserError("No node is asked for. Give new ones as --nodes, or stored ones as --ids.")
     # Positions in the index are turned into stored ids, after which the new nodes' follow.
-    keys = _together(known, new)
+    keys = together(known, new)
     index = Index(keys if len(keys) else pa.array([""]), Path(f"{store.folder} or of --nodes"))
     number = np.concatenate([near, graph.num_nodes + np.arange(len(new))]).astype(np.int32)
     wanted = number[len(near) :]
     if len(listed):
-        unknown = Unknown(index)
-        found = unknown.find([Cells(listed, Path("--ids"), "id", 0)])
-        unknown.check()
-        both = np.concatenate([wanted, number[found]])
-        wanted = both[np.sort(np.unique(both, return_index=True)[1])]
+        wanted = distinct(np.concatenate([wanted, number[found_in(index, listed)]]))
     given = NO_EDGES
     if table is not None:
         given = sources.read_edges(table, index, columns)
@@ -116,21 +90,6 @@ def _new_nodes(table: Table, named: dict[str, Any], fitted: Inputs) -> tuple[pa.
     return keys_of(Cells(found.ids, table.path, "id", 0)), found.features
 
 
-def _listed(table: Table, named: dict[str, Any]) -> pa.Array:
-    if not (named["id"] or table.find("id")) and len(table.types) == 1:
-        table = Table(table.path, "bare") if table.separator else table
-        named = {"id": next(iter(table.types))}
-    column = table.require(named["id"] or "id", "Name the column of ids with --id.")
-    keys = _together(*(keys_of(cells) for (cells,) in table.batches([column])))
-    numbers = integers(keys) if table.separator else None
-    return keys if numbers is None else numbers
-
-
-def _together(*parts: pa.Array) -> pa.Array:
-    filled = [part for part in parts if len(part)]
-    return joined(filled).combine_chunks() if filled else NO_IDS
-
-
 def _positions(known: pa.Array, ids: pa.Array) -> Ints:
     if not len(known) or not len(ids):
         return np.full(len(ids), -1, np.int32)
@@ -153,7 +112,7 @@ def _ids_of(graph: Graph, nodes: Ints, new: pa.Array = NO_IDS) -> pa.Array:
     with suppress(pa.ArrowException):
         if (cast := added.cast(graph.ids.type)).cast(added.type).equals(added):
             added = cast
-    return _together(*parts, added).take(order.argsort())
+    return together(*parts, added).take(order.argsort())
 
 
 def _directed(edges: Edges, number: Ints, store: Store) -> tuple[Ints, Ints, Vector]:

@@ -16,7 +16,8 @@ from distgnn.store.format import open_store
 from distgnn.store.graph import Graph
 from distgnn.training import cores
 from distgnn.training.inference import Inference
-from distgnn.training.options import TrainOptions, recipe
+from distgnn.training.options import TrainOptions
+from distgnn.training.recipe import recipe
 from distgnn.training.trainer import Trainer
 
 
@@ -43,8 +44,8 @@ def trainer(
 def training(trainer: Trainer) -> Iterator[Step]:
     for epoch in itertools.count():
         steps = trainer.feed.steps(epoch + 1)
-        for seeds, batch in trainer.feed.batches(steps, epoch * len(steps)):
-            loss = trainer.gradients(seeds, batch)[0]
+        for share, batch in trainer.feed.batches(steps, epoch * len(steps)):
+            loss = trainer.gradients(share, batch)[0]
             trainer.update()
             rows = sum(block.num_dst for block in batch.blocks)
             edges = sum(block.num_edges for block in batch.blocks)

@@ -1,5 +1,6 @@
 """One layer's edges."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, NamedTuple, Self
 
@@ -46,6 +47,7 @@ class Block:
         src_ids: [sources] int32, stored ids. None if `x` is a table that is read in place.
         key: keys the dropout of this layer's output.
         dtype: of what the kernels make of these edges, float32 or bfloat16. Sums are float32.
+        edge_features: [edges, width] float32, scaled. None if they have none, or none are read.
         derived: what ops have computed from the edges, kept for blocks that are used again.
     """
 
@@ -59,6 +61,7 @@ class Block:
     src_ids: Tensor | None = None
     key: int = 0
     dtype: torch.dtype = torch.float32
+    edge_features: Tensor | None = None
     derived: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @property
@@ -80,6 +83,12 @@ class Block:
             if isinstance(value := getattr(self, item.name), Tensor)
         }
         return replace(self, **moved, derived={})
+
+    def own(self, x: Any) -> Any:
+        """The destinations' rows of `x`, which has a row for each source."""
+        if self.src_ids is None or not isinstance(x, Tensor):
+            return x.index_select(0, self.dst_rows)
+        return x if len(x) == self.num_dst else x[: self.num_dst]
 
     def kept(self) -> Tensor:
         """[destinations] float32, the edges that each has here, or 1 where it has none."""
@@ -130,3 +139,31 @@ class Activation(NamedTuple):
     ids: Tensor
     key: int
     rate: float
+
+    @classmethod
+    def plain(cls, rows: int, device: torch.device) -> Self:
+        """With no dropout."""
+        return cls(torch.empty(rows, dtype=torch.int32, device=device), 0, 0.0)
+
+
+class Pairs(NamedTuple):
+    """Edges that are asked about: int32 ids or rows, and perhaps a row of `features` for each."""
+
+    src: Tensor
+    dst: Tensor
+    features: Tensor | None = None
+
+    def at(self, rows: Tensor | slice) -> "Pairs":
+        return self.each(lambda column: column[rows])
+
+    def each(self, change: Callable[[Any], Tensor]) -> "Pairs":
+        features = None if self.features is None else change(self.features)
+        return Pairs(change(self.src), change(self.dst), features)
+
+
+def members_of(sizes: Tensor) -> Block:
+    """For graphs of these `sizes`, whose rows follow each other: each one's rows as its edges."""
+    indptr = torch.cat([sizes.new_zeros(1), sizes.cumsum(0)]).long()
+    rows = torch.arange(int(indptr[-1]), dtype=torch.int32)
+    first = indptr[:-1].int()
+    return Block(indptr, rows, first, first, sizes.int(), torch.ones(len(rows)))

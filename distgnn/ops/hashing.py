@@ -18,6 +18,11 @@ class Purpose(IntEnum):
     DROPOUT = 3
     SPLIT = 4
     CLUSTERING = 5
+    POSITIVES = 6
+    NEGATIVES = 7
+    HELD_OUT = 8
+    WALKS = 9
+    FOLDS = 10
 
 
 @helper
@@ -32,6 +37,12 @@ def draw(key: Any, number: Any) -> Any:
     value = ((value ^ (value >> 16)) * 0x21F0AAAD) & 0xFFFFFFFF
     value = ((value ^ (value >> 15)) * 0x735A2D97) & 0xFFFFFFFF
     return value ^ (value >> 15)
+
+
+def below(key: int, numbers: Any, limit: Any) -> Any:
+    """For each of the int64 `numbers` a uniform value below `limit`, which may be past `RANGE`."""
+    first = draw(key, numbers)
+    return (first << 31 | draw(key + 1, first) >> 1) % limit
 
 
 def key(seed: int, purpose: Purpose, *counters: int) -> int:

@@ -9,8 +9,10 @@ from torch import Tensor
 
 from distgnn import group
 from distgnn.ops.block import Block
+from distgnn.ops.cpu.entries import unlisted
 from distgnn.ops.cpu.sampling import Numbering
 from distgnn.ops.hashing import Purpose, key
+from distgnn.ops.jit import Longs
 from distgnn.ops.sparse import Input
 from distgnn.ops.streams import upload
 from distgnn.sampling.bounds import Bounds
@@ -28,7 +30,8 @@ def block_of(graph: Graph, nodes: Tensor, edges: Neighbours) -> Block:
     """The block of `nodes` and their `neighbours`. It reads a table with a row for every node."""
     rows = nodes.clamp(min=0)
     degree = graph.degree.index_select(0, rows)
-    return Block(edges.indptr, edges.indices, rows, nodes, degree, graph.norm, edges.weights)
+    given = edges.indptr, edges.indices, rows, nodes, degree, graph.norm, edges.weights
+    return Block(*given, edge_features=edges.edge_features)
 
 
 def compact(block: Block, numbering: Numbering) -> tuple[Block, Tensor]:
@@ -51,6 +54,7 @@ class Sampler:
         shared: whether a source's random number is shared among its destinations (LABOR).
         most: the sizes that a GPU pads its batches to.
         copies: whether each batch has its own `x`, of just its rows, and dense if it can be.
+        in_place: whether the first layer may be given the whole feature table, if not.
     """
 
     def __init__(
@@ -62,10 +66,13 @@ class Sampler:
         dtype: torch.dtype = torch.float32,
         most: Bounds | None = None,
         copies: bool = False,
+        in_place: bool = True,
     ) -> None:
         self._graph, self._fanouts, self._shared, self._seed = graph, fanouts, shared, seed
         self._dtype, self._edge_room, self._copies = dtype, [most.edges] if most else [], copies
         self._numbering = graph.numbering(most.nodes) if most else graph.numbering()
+        self._in_place = in_place and not copies and graph.sparse is None
+        self._in_place &= not (graph.features.fetches or graph.samples_apart)
         self._repeated: tuple[Tensor, Batch] | None = None
 
     def sample(self, seeds: Tensor, step: int, inside: Tensor | None = None) -> Batch:
@@ -76,30 +83,48 @@ class Sampler:
         """
         mine = seeds[group.share(len(seeds))]
         if inside is not None or any(self._fanouts) or self._copies:
-            blocks, x = self.expand(mine, step, inside)
-        else:
-            if self._repeated is None or not seeds.equal(self._repeated[0]):
-                self._repeated = seeds, self.expand(mine, step, None)
-            blocks, x = self._repeated[1]
-        keys = (key(self._seed, Purpose.DROPOUT, step, layer) for layer in range(len(blocks)))
-        keyed = zip(blocks, keys, strict=True)
-        return Batch([replace(block, key=k, dtype=self._dtype) for block, k in keyed], x)
+            return self.around(mine, step, inside)
+        if self._repeated is None or not seeds.equal(self._repeated[0]):
+            self._repeated = seeds, self.expand(mine, step, None)
+        return self._keyed(self._repeated[1], step)
 
-    def expand(self, nodes: Tensor, step: int, inside: Tensor | None) -> Batch:
-        """The batch of this worker's own `nodes`, with no dropout."""
-        graph, features = self._graph, self._graph.features
-        in_place = not (features.fetches or graph.samples_apart or self._copies)
-        in_place &= graph.sparse is None
-        nodes, blocks = upload(nodes, graph.indptr.device), list[Block]()
+    def around(
+        self, nodes: Tensor, step: int, inside: Tensor | None, hidden: Longs | None = None
+    ) -> Batch:
+        """The batch of this worker's own `nodes`, without the edges whose keys are `hidden`."""
+        return self._keyed(self.expand(nodes, step, inside, hidden), step)
+
+    def _keyed(self, batch: Batch, step: int) -> Batch:
+        blocks = [
+            replace(block, key=key(self._seed, Purpose.DROPOUT, step, layer), dtype=self._dtype)
+            for layer, block in enumerate(batch.blocks)
+        ]
+        return Batch(blocks, batch.x)
+
+    def expand(
+        self, nodes: Tensor, step: int, inside: Tensor | None, hidden: Longs | None = None
+    ) -> Batch:
+        """The same with no dropout."""
+        graph, blocks = self._graph, list[Block]()
+        nodes, last = upload(nodes, graph.indptr.device), len(self._fanouts)
         for hop, fanout in enumerate(self._fanouts, 1):
+            if blocks and self._is_closed(blocks[0], hop):
+                return Batch([blocks[0]] * (last - len(blocks)) + blocks, self._rows(nodes))
             draws = key(self._seed, Purpose.NEIGHBOURS, step, hop), self._shared
             edges = graph.neighbours(nodes, fanout, *draws, inside, *self._edge_room)
+            if hidden is not None:
+                edges = edges.where(unlisted(nodes, edges.indptr.numpy(), edges.indices, hidden))
             block = block_of(graph, nodes, edges)
             # The last hop is by far the largest, so it is neither renumbered nor copied out.
-            if not in_place or hop < len(self._fanouts):
+            if not self._in_place or hop < last:
                 block, nodes = compact(block, self._numbering)
             blocks.insert(0, block.to(graph.device))
-        return Batch(blocks, features.own if in_place else self._rows(nodes))
+        return Batch(blocks, graph.features.own if self._in_place else self._rows(nodes))
+
+    def _is_closed(self, block: Block, hop: int) -> bool:
+        """Whether all further hops would repeat `block`, as they do in a batch of whole graphs."""
+        alone = self._graph.complete and not self._edge_room  # Else others wait for these draws.
+        return block.num_src == block.num_dst and alone and not any(self._fanouts[hop - 2 :])
 
     def _rows(self, nodes: Tensor) -> Input:
         graph = self._graph
@@ -117,16 +142,17 @@ class SubgraphSampler(Sampler):
     what a node draws depends on the other seeds, and so on the number of workers.
     """
 
-    def expand(self, nodes: Tensor, step: int, inside: Tensor | None) -> Batch:
+    def expand(
+        self, nodes: Tensor, step: int, inside: Tensor | None, hidden: Longs | None = None
+    ) -> Batch:
         graph, hops, done = self._graph, list[Neighbours](), 0
         for hop, fanout in enumerate(self._fanouts, 1):
             draws = key(self._seed, Purpose.NEIGHBOURS, step, hop), self._shared
             hops.append(graph.neighbours(nodes[done:], fanout, *draws, inside))
             done, nodes = len(nodes), self._numbering.relabel(nodes, hops[-1].indices)
-        starts, sources, weights = zip(*hops, strict=True)
+        starts, *columns = zip(*hops, strict=True)
         edges = Neighbours(
             torch.cat([starts[0][:1], *map(torch.diff, starts)]).cumsum(0),
-            torch.cat(sources),
-            None if graph.weights is None else torch.cat(weights),
+            *(None if parts[0] is None else torch.cat(parts) for parts in columns),  # type: ignore[arg-type]
         )
         return Batch([_local(block_of(graph, nodes[:done], edges), nodes)], self._rows(nodes))

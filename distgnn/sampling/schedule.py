@@ -18,7 +18,7 @@ Indices = NDArray[np.int64]
 
 
 class Step(NamedTuple):
-    """`seeds` are ascending stored ids. A cluster batch is confined to its `clusters`."""
+    """`seeds` are ascending examples, such as stored ids. A cluster batch keeps to `clusters`."""
 
     seeds: Tensor
     clusters: Indices | None = None
@@ -42,9 +42,9 @@ def by_nodes(train: Tensor, size: int, seed: int, epoch: int) -> list[Step]:
     return [Step(torch.from_numpy(ids[chosen])) for chosen in _deal(len(ids), size, seed, epoch)]
 
 
-def by_clusters(graph: Graph, train: Tensor, size: int, seed: int, epoch: int) -> list[Step]:
-    """The training nodes of `size` clusters a step. Groups that have none are left out."""
-    starts = np.searchsorted(train.numpy(), graph.cluster_starts.numpy())
+def by_clusters(firsts: Indices, train: Tensor, size: int, seed: int, epoch: int) -> list[Step]:
+    """The examples of `size` clusters a step, which begin at `firsts`. A step has at least one."""
+    starts = np.searchsorted(train.numpy(), firsts)
     groups = _deal(len(starts) - 1, size, seed, epoch)
     steps = (Step(train[spans(starts, chosen)], chosen) for chosen in groups)
     return [step for step in steps if len(step.seeds)]
@@ -75,7 +75,7 @@ def edge_shares(graph: Graph, steps: list[Step]) -> dict[str, float]:
     for step, inside in with_masks(graph, steps):
         assert step.clusters is not None
         nodes = graph.peers.mine(torch.from_numpy(spans(starts, step.clusters)).int())
-        indptr, sources, _ = graph.held_neighbours(nodes, inside=inside)
+        indptr, sources, *_ = graph.held_neighbours(nodes, inside=inside)
         own = cluster[nodes.numpy()].repeat(np.diff(indptr.numpy()))
         total += int(graph.degree[nodes].sum())
         kept += len(sources)

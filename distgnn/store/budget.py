@@ -52,4 +52,4 @@ def needed(manifest: Manifest, nodes: range, edges: int | None = None) -> int:
     features = 4 * manifest.inputs * len(nodes)
     if manifest.entries is not None:
         features = 8 * (manifest.entries + manifest.nodes)
-    return NODE_BYTES * manifest.nodes + (8 if manifest.weighted else 4) * edges + features
+    return NODE_BYTES * manifest.nodes + manifest.edge_bytes * edges + features

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import filelock
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from distgnn import progress
@@ -20,17 +19,19 @@ from distgnn.folders import cache_folder, replacing, sync
 from distgnn.objects import locate
 from distgnn.ops.jit import Ints
 from distgnn.ops.ranges import spans
-from distgnn.store.format import SPLITS, Shard, Store, feature_rows, open_store
+from distgnn.store.format import Shard, Store, open_store, scaled_rows, split_codes
 from distgnn.store.ids import hashes
+from distgnn.store.labels import coded
 from distgnn.store.maps import WRITE_SIZE, Map, extend
 from distgnn.store.scaling import SPARSE, Rows
 
-LAYOUT = 4
+LAYOUT = 5
 """Part of an entry's name. Raise it when what is decoded changes."""
 ARRAYS = {
     "indptr": np.int64,
     "indices": np.int32,
     "weights": np.float32,
+    "edge_features": np.float32,
     "degree": np.int32,
     "norm": np.float32,
     "features": np.float32,
@@ -93,12 +94,6 @@ def candidates(store: Store, stored: pa.ChunkedArray, ids: Sequence[pa.Array]) -
     )
     found = packed[spans(bounds.T.ravel(), 2 * np.arange(len(wanted)))]
     return np.sort(found & 2**31 - 1).astype(np.int32)
-
-
-def distinct(labels: list[pa.Array]) -> pa.Array:
-    """The classes among the user's `labels`, sorted."""
-    chunks = [chunk for chunk in labels if len(chunk)]
-    return pa.chunked_array(chunks).unique().drop_null().sort() if chunks else pa.nulls(0)
 
 
 def _column(path: Path) -> pa.ChunkedArray:
@@ -169,6 +164,7 @@ def _decode(store: Store, nodes: range, folder: Path) -> None:
     manifest, ids, labels, edges = store.manifest, list[pa.Array](), list[pa.Array](), 0
     wanted = [name for name in manifest.columns["nodes"] if name not in ("node", "cluster")]
     factor = manifest.scaling.edge if manifest.weighted else None
+    described = manifest.edge_features
     with ExitStack() as stack:
         advance = stack.enter_context(progress.bar("Decoding the store", 2 * len(nodes)))
         write = _writer(folder, stack)
@@ -184,25 +180,27 @@ def _decode(store: Store, nodes: range, folder: Path) -> None:
                     write("norm", (strength + 1.0) ** -0.5)
                     write("indptr", edges + degree.cumsum())
                     edges += int(degree.sum())
-                    write("split", pc.index_in(table["split"], pa.array(SPLITS)).fill_null(-1))
+                    write("split", split_codes(table))
                     ids += table["id"].chunks
                     labels += table["label"].chunks if manifest.classes else []
                     if manifest.features:
-                        scaled = manifest.scaling.apply(feature_rows(table, manifest.features))
+                        scaled = scaled_rows(table, manifest)
                         write("features", scaled if manifest.entries is None else [])
                         entries = _write_sparse(write, scaled, entries) if entries >= 0 else -1
                     advance(len(table))
                 degree = pq.read_table(path, columns=["degree"])["degree"].to_numpy()
             with store.verified(shard.edges) as path:
                 incoming = range(degree[: rows.start].sum(), degree[: rows.stop].sum())
-                for table in _pieces(path, ["src", "weight"] if factor else ["src"], incoming):
+                columns = ["src"] + ["weight"] * bool(factor) + ["features"] * bool(described)
+                for table in _pieces(path, columns, incoming):
                     write("indices", table["src"])
                     if factor:
                         write("weights", scaled_weights(table["weight"].to_numpy(), factor))
+                    if described:
+                        write("edge_features", scaled_rows(table, described))
             advance(len(rows))
-        classes = distinct(labels)
-        if labels:
-            write("labels", pc.index_in(pa.chunked_array(labels), classes).fill_null(-1))
+        codes, classes = coded(labels)
+        write("labels", codes)
     if manifest.entries is None and not 0 <= entries <= SPARSE * len(nodes) * manifest.inputs:
         for name in ARRAYS:
             if name.startswith("sparse"):

@@ -121,6 +121,18 @@ class Manifest(Inputs):
     def weighted(self) -> bool:
         return "weight" in self.columns["edges"] and self.scaling.edge is not None
 
+    def labelled(self, level: str) -> tuple[Labelling | None, dict[str, int]]:
+        """The labelling and the splits of each `node`, `edge` or `graph`."""
+        if level == "node":
+            return Labelling(self.label_kind, self.classes) if self.classes else None, self.splits
+        table = self.examples.get(level)
+        return (table.labelling, table.splits) if table else (None, {})
+
+    @property
+    def edge_bytes(self) -> int:
+        """What an edge takes in memory."""
+        return 4 * (1 + self.weighted + (self.edge_features.inputs if self.edge_features else 0))
+
     @property
     def shard_starts(self) -> list[int]:
         """Each shard's first stored id, and then the number of nodes."""
@@ -140,7 +152,7 @@ class Manifest(Inputs):
 class Store:
     """A store on disk. Its `fingerprint` covers the manifest and, through it, every file.
 
-    `view` tells apart readings of it with another store's scaling.
+    `view` tells apart readings of it with another store's scaling, or with fewer columns.
     """
 
     folder: Place
@@ -150,9 +162,22 @@ class Store:
 
     def read_as(self, inputs: Inputs) -> "Store":
         """This store, for a model that was trained on another."""
-        scaling = inputs.scaling_for(self.manifest)
-        manifest = dataclasses.replace(self.manifest, scaling=scaling)
-        return dataclasses.replace(self, manifest=manifest, view=_checksum(as_json(scaling))[:16])
+        ours, theirs = inputs.edge_features, self.manifest.edge_features
+        edges = None
+        if ours is not None:
+            scaling = ours.scaling_for(theirs or dataclasses.replace(ours, feature_columns=[]))
+            edges = theirs and dataclasses.replace(theirs, scaling=scaling)
+        return self._viewed(scaling=inputs.scaling_for(self.manifest), edge_features=edges)
+
+    def without_edge_features(self) -> "Store":
+        return self._viewed(edge_features=None) if self.manifest.edge_features else self
+
+    def _viewed(self, **changes: Any) -> "Store":
+        described = {name: value and as_json(value) for name, value in changes.items()}
+        view = _checksum({"of": self.view, **described})[:16]
+        return Store(
+            self.folder, dataclasses.replace(self.manifest, **changes), self.fingerprint, view
+        )
 
     @contextmanager
     def verified(self, file: File) -> Iterator[Path]:
@@ -161,6 +186,15 @@ class Store:
             if file_checksum(path) != file.sha256:
                 raise _damaged(self.folder, f"{file.path} does not match its checksum")
             yield path
+
+    def examples(self, level: str) -> pa.Table:
+        """The whole table of edges or of graphs, as `Examples` describes it."""
+        with self.verified(self.manifest.examples[level].file) as path:
+            return pq.read_table(path)
+
+    def ids(self) -> pa.ChunkedArray:
+        """The user's id of each stored node."""
+        return pa.concat_tables(self.node_rows(["id"]))["id"]
 
     def node_rows(self, columns: list[str]) -> Iterator[pa.Table]:
         """Those columns of the node table, in order, a row group at a time."""
@@ -175,6 +209,11 @@ def as_json(value: Any) -> dict[str, Any]:
     return pydantic.TypeAdapter(type(value)).dump_python(value)
 
 
+def split_codes(table: pa.Table) -> np.ndarray:
+    """Each row's position in `SPLITS`, or -1."""
+    return pc.index_in(table["split"], pa.array(SPLITS)).fill_null(-1).to_numpy().astype(np.int8)
+
+
 def feature_rows(table: pa.Table, width: int) -> Rows:
     """The features in some rows of a store's node table."""
     if "features" in table.column_names:
@@ -185,6 +224,10 @@ def feature_rows(table: pa.Table, width: int) -> Rows:
     values, columns = (pc.list_flatten(column).to_numpy().copy() for column in lists)
     starts = np.concatenate([[0], pc.list_value_length(lists[0]).to_numpy().cumsum()])
     return csr_array((values, columns, starts), shape=(len(table), width))
+
+
+def scaled_rows(table: pa.Table, inputs: Inputs) -> Rows:
+    return inputs.scaling.apply(feature_rows(table, inputs.features))
 
 
 def file_checksum(path: Path) -> str:

@@ -1,5 +1,6 @@
 """A store as training sees it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -11,12 +12,15 @@ from torch import Tensor
 from distgnn.ops import backends
 from distgnn.ops.cpu.entries import places
 from distgnn.ops.cpu.sampling import Numbering, neighbours
+from distgnn.ops.jit import Flags
 from distgnn.ops.sparse import Input, SparseRows
 from distgnn.store import cache
 from distgnn.store.format import SPLITS, Store
 from distgnn.store.maps import Map
 from distgnn.store.peers import Peers
 from distgnn.store.table import DeviceTable, Table
+
+EDGE_COLUMNS = ("indices", "weights", "edge_features")
 
 
 class Neighbours(NamedTuple):
@@ -25,6 +29,14 @@ class Neighbours(NamedTuple):
     indptr: Tensor
     indices: Tensor
     weights: Tensor | None = None
+    edge_features: Tensor | None = None
+
+    def where(self, kept: Flags) -> "Neighbours":
+        """Only the edges that are `kept`."""
+        indptr = self.indptr.numpy()
+        indptr = indptr - np.flatnonzero(~kept).searchsorted(indptr)
+        columns = (None if c is None else torch.from_numpy(c.numpy()[kept]) for c in self[1:])
+        return Neighbours(torch.from_numpy(indptr), *columns)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,20 +45,21 @@ class Graph:
 
     A host may hold only a part of the edges and features. `neighbours` and `features.gather` then
     fetch the rest, and all workers must call them together. All tensors are on the CPU, until
-    `offload` makes a copy in which the labels, and edges and features that fit, are on a GPU.
+    `offload` makes a copy in which the edges and features that fit are on a GPU.
 
     Attributes:
         indptr: [nodes + 1] int64. Node `i`'s incoming edges are `indptr[i]:indptr[i + 1]`, if this
             host holds them, as it does for the nodes that it owns. Otherwise that range is empty.
         indices: int32, each held edge's source. There are no self-loops or repeats.
         weights: float32, each held edge's, with a mean of 1. None if the graph has none.
+        edge_features: [held edges, width] float32, scaled. None if the graph has none.
         degree: [nodes] int32, incoming edges.
         norm: [nodes] float32, (degree + 1) ** -0.5, where a weighted edge counts by its weight.
         features: scaled. It has no rows if the store is sparse.
         labels: [nodes] int32, a position in `classes`, or -1. Empty if there are no labels.
         split: [nodes] int8, a position in `SPLITS`, or -1.
         cluster_starts: [clusters + 1] int64. Cluster `c` is the ids from `[c]` up to `[c + 1]`.
-        classes: the user's labels, sorted.
+        classes: the user's labels, as `labels.coded` lists them.
         ids: the user's ids of the nodes that this host owns.
         complete: whether every host holds every edge.
         sparse: the features, if they are mostly zeros and this host holds them all.
@@ -54,9 +67,11 @@ class Graph:
         stored: if this is only a part of a store, with ids of its own, each node's id in that.
     """
 
+    store: Store
     indptr: Tensor
     indices: Tensor
     weights: Tensor | None
+    edge_features: Tensor | None
     degree: Tensor
     norm: Tensor
     features: Table | DeviceTable
@@ -95,7 +110,10 @@ class Graph:
     def of(cls, store: Store, arrays: dict[str, Map], complete: bool = True, **rest: Any) -> Self:
         rest.update({name: array.values for name, array in arrays.items()})
         rest["weights"] = rest["weights"] if store.manifest.weighted else None
+        described = store.manifest.edge_features
+        rest["edge_features"] = described and rest["edge_features"].view(-1, described.inputs)
         return cls(
+            store,
             **rest,
             cluster_starts=torch.tensor([0, *store.manifest.cluster_sizes]).cumsum(0),
             complete=complete,
@@ -113,7 +131,7 @@ class Graph:
 
     @property
     def device(self) -> torch.device:
-        return self.labels.device
+        return self.features.own.device if self.origin else self.indptr.device
 
     @property
     def host(self) -> "Graph":
@@ -139,6 +157,10 @@ class Graph:
         """Whether a batch may need anything that is not on the device."""
         return not self.complete or self.features.fetches or self.samples_apart
 
+    def edge_columns(self) -> list[str]:
+        """Those of `EDGE_COLUMNS` that it has."""
+        return [name for name in EDGE_COLUMNS if getattr(self, name) is not None]
+
     def numbering(self, *room: int) -> Numbering:
         """For the blocks that are drawn from these edges."""
         if self.origin is None or self.samples_apart:
@@ -161,10 +183,10 @@ class Graph:
         assert kernels is not None
         edges = self.indptr, self.indices, nodes
         offsets, sources = kernels.sampling.neighbours(*edges, *args, **how)
-        if self.weights is None:
+        if len(self.edge_columns()) == 1:
             return Neighbours(offsets, sources)
-        weights = self.weights.numpy().take(places(*edges, offsets.numpy(), sources))
-        return Neighbours(offsets, sources, torch.from_numpy(weights))
+        found = torch.from_numpy(places(*edges, offsets.numpy(), sources))
+        return Neighbours(offsets, sources, *_taken((self.weights, self.edge_features), found))
 
     def neighbours(self, nodes: Tensor, *how: Any) -> Neighbours:
         """`reference.neighbours`. All workers pass the same `how`, so owners draw for others."""
@@ -181,20 +203,25 @@ class Graph:
             counts = peers.answer(drawn.indptr.diff().int(), turn.received, turn.sent)
             starts = torch.cat([offsets[-1:], offsets[-1] + counts.cumsum(0)])
             sizes = _sums(drawn.indptr, turn.received), _sums(starts, turn.sent)
-            columns = [
-                torch.cat([ours, peers.answer(theirs, *sizes)])
+            columns: list[Any] = [
+                None
+                if ours is None or theirs is None
+                else torch.cat([ours, peers.answer(theirs, *sizes)])
                 for ours, theirs in zip(held[1:], drawn[1:], strict=True)
-                if ours is not None and theirs is not None
             ]
         # The answers are further lists after the local ones. Each node takes its own from the lot.
         lists = np.arange(len(nodes), dtype=np.int32)
         lists[missing[turn.places]] = len(nodes) + np.arange(len(missing))
         both = torch.cat([offsets[:-1], starts])
-        (offsets, sources), *weights = (
-            neighbours(both, column.view(torch.int32), torch.from_numpy(lists))
-            for column in columns
-        )
-        return Neighbours(offsets, sources, weights[0][1].view(torch.float32) if weights else None)
+        if len(self.edge_columns()) == 1:
+            return Neighbours(*neighbours(both, columns[0], torch.from_numpy(lists)))
+        entries = torch.arange(len(columns[0]), dtype=torch.int32)
+        offsets, order = neighbours(both, entries, torch.from_numpy(lists))
+        return Neighbours(offsets, *_taken(columns, order))
+
+
+def _taken(columns: Iterable[Tensor | None], rows: Tensor) -> list[Any]:
+    return [None if column is None else column.index_select(0, rows) for column in columns]
 
 
 def _sums(offsets: Tensor, counts: np.ndarray) -> np.ndarray:

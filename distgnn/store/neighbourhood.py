@@ -48,7 +48,7 @@ class Extended:
     def _incoming(self, nodes: Ints) -> Any:
         """A row of weights for each of `nodes`."""
         stored, counts = nodes < self._graph.num_nodes, np.zeros(len(nodes) + 1, np.int64)
-        indptr, src, weights = self._graph.held_neighbours(torch.from_numpy(nodes[stored]))
+        indptr, src, weights, _ = self._graph.held_neighbours(torch.from_numpy(nodes[stored]))
         counts[1:][stored] = indptr.diff().numpy()
         values = np.ones(len(src), np.float32) if weights is None else weights.numpy()
         rows = csr_array((values, src.numpy(), counts.cumsum()), (len(nodes), self._size))

@@ -20,16 +20,20 @@ from distgnn.store.table import DeviceTable
 
 
 def offload(
-    graph: Graph, device: torch.device, memory: int | None, chances: Callable[[Graph], Chances]
+    graph: Graph,
+    device: torch.device,
+    memory: int | None,
+    chances: Callable[[Graph], Chances],
+    edges: bool = True,
 ) -> Graph:
-    """All workers call this together, as they do `place`."""
+    """All workers call this together, as they do `place`. Without `edges`, those stay behind."""
     allowed = memory or int(budget.DEFAULT_SHARE * torch.cuda.mem_get_info(device)[0])
     spare, table = allowed - budget.NODE_BYTES * graph.num_nodes, graph.table
     # Edges that other hosts must draw from are sampled on the host, as they are without Triton,
-    # and so are weighted ones.
+    # and so are those with weights or features.
     samples = graph.complete and graph.indices.nbytes <= spare and backends.of(device) is not None
-    samples &= graph.weights is None
-    names = ("labels", "indptr", "indices", "degree", "norm") if samples else ("labels",)
+    samples &= edges and len(graph.edge_columns()) == 1
+    names = ("indptr", "indices", "degree", "norm") if samples else ()
     moved: dict[str, Any] = {name: getattr(graph, name).to(device, copy=True) for name in names}
     spare -= graph.indices.nbytes * samples
     nodes, room = table.nodes(), max(spare, 0) // (4 * table.width)

@@ -89,6 +89,11 @@ class Peers:
             distributed.broadcast(whole[start:stop], ranks.start, self._channel)
         return whole
 
+    def total(self, values: Tensor) -> Tensor:
+        """The sum of the `values` of each host's first worker, in place."""
+        distributed.all_reduce(values.mul_(self.leads), group=self._channel)
+        return values
+
     def ask(self, nodes: Ints, limit: int = 2**31) -> Iterator[Turn]:
         """Tell the owners of `nodes`, `limit` at a time, until no worker wants more."""
         for start in itertools.count(0, limit):

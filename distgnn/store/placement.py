@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow.compute as pc
 import torch
 from rich.filesize import decimal
 from torch import Tensor
@@ -20,7 +19,8 @@ from distgnn.ops.cpu import buffers
 from distgnn.ops.ranges import ranges
 from distgnn.store import budget, cache
 from distgnn.store.format import Store
-from distgnn.store.graph import Graph
+from distgnn.store.graph import EDGE_COLUMNS, Graph
+from distgnn.store.labels import coded
 from distgnn.store.maps import Map, shared
 from distgnn.store.peers import Peers
 from distgnn.store.table import Table, rows_of
@@ -104,10 +104,13 @@ def _partial(
     manifest, width = store.manifest, store.manifest.inputs
     own, ids, own_classes = cache.decoded(store, peers.owned)
     owned = torch.arange(peers.owned.start, peers.owned.stop, dtype=torch.int32)
-    classes = cache.distinct(group.from_all(own_classes))
-    renumbered = pc.index_in(own_classes.cast(classes.type), classes).to_pylist()
+    by_rank = group.from_all(own_classes)
+    by_host = [by_rank[ranks.start] for ranks in peers.hosts]
+    codes, classes = coded(by_host)
+    first = sum(map(len, by_host[: peers.host]))
+    renumbered = np.append(codes[first : first + len(own_classes)], np.int32(-1))
     columns = {name: own[name].values for name in ("degree", "norm", "split")}
-    columns["labels"] = torch.tensor([*renumbered, -1], dtype=torch.int32)[own["labels"].values]
+    columns["labels"] = torch.from_numpy(renumbered)[own["labels"].values]
     arrays = {
         name: shared(peers, [peers.joined(values)], cache.ARRAYS[name])
         for name, values in columns.items()
@@ -131,7 +134,7 @@ def _partial(
         )
 
     none = owned[:0]
-    edges = {name: own[name] for name in ("indices", "weights")}
+    edges = {name: own[name] for name in EDGE_COLUMNS}
     graph = graph_of(owned, edges, none)
     likely = chances(graph)
     lists = rows = none
@@ -140,7 +143,7 @@ def _partial(
         lists, rows = _choose(graph, likely, spare)
         lists = torch.cat([lists, owned]).sort().values
     del likely
-    for name in ("indices", "weights")[: 1 + manifest.weighted]:
+    for name in graph.edge_columns():
         edges[name] = shared(peers, _borrow_edges(graph, lists, name), cache.ARRAYS[name])
     graph.let_go()
     borrowed = shared(peers, _borrow_rows(graph, rows), np.float32)
@@ -154,7 +157,7 @@ def _choose(graph: Graph, likely: Chances, spare: int) -> tuple[Tensor, Tensor]:
     others = np.r_[: owned.start, owned.stop : graph.num_nodes].astype(np.int32)
     lists = others[:0]
     if likely.edges is not None:
-        size = (4 if graph.weights is None else 8) * graph.degree.numpy()[others].astype(np.int64)
+        size = graph.store.manifest.edge_bytes * graph.degree.numpy()[others].astype(np.int64)
         if size.sum() > spare:
             order = np.argsort(-likely.edges.numpy()[others] / np.maximum(size, 1))
             fitting = order[: np.searchsorted(size[order].cumsum(), spare, "right")]

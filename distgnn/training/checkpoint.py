@@ -66,10 +66,10 @@ class Keeper:
         if tensors := group.from_first(self._newest(record) if self._writes else {}):
             self._restore(tensors)
 
-    def begin(self, record: Run, classes: pa.Array) -> None:
+    def begin(self, record: Run, legend: pa.Table) -> None:
         """Start writing. What the folder holds from after the checkpoint is dropped."""
         if self._writes:
-            run.begin(self.folder, record, classes)
+            run.begin(self.folder, record, legend)
             write(self.folder / run.METRICS, b"")
             self.publish()
 

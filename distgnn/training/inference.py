@@ -1,15 +1,13 @@
 """Exact inference: every neighbour, one layer at a time, a bounded piece at a time.
 
-Each host computes the nodes that it owns. A layer's output may outgrow the memory, so it goes to a
-file on that host, from which the other hosts fetch the rows that they need. If it fits on every
-worker's GPU, they all keep the whole of it there instead.
+Each host computes the nodes that it owns, and keeps a layer's output as `tables` says.
 """
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,9 +15,9 @@ from torch import Tensor
 
 from distgnn import group, progress
 from distgnn.nn.model import Model
+from distgnn.nn.stages import Stage
 from distgnn.ops.block import Block
 from distgnn.ops.cpu import buffers
-from distgnn.ops.cpu.gathering import copy_rows
 from distgnn.ops.ranges import ranges
 from distgnn.ops.sparse import Input, dense
 from distgnn.ops.streams import upload
@@ -27,7 +25,8 @@ from distgnn.sampling.prefetch import ahead
 from distgnn.sampling.sampler import block_of, compact
 from distgnn.store import maps
 from distgnn.store.graph import Graph
-from distgnn.store.table import DeviceTable, Table, rows_of
+from distgnn.store.table import DeviceTable, Table
+from distgnn.training import tables
 
 PIECE = 1 << 28
 """A piece has at most about this many floats of input, counted once for each edge."""
@@ -63,7 +62,7 @@ class Inference:
     ) -> None:
         self._graph, self._peers, self._numbering = graph, graph.peers, graph.numbering()
         self._piece = min(PIECE, max(SMALLEST_PIECE, memory // 16 // len(graph.peers.ranks)))
-        self._needed, self._spare = [nodes], spare
+        self.nodes, self._needed, self._spare = nodes, [nodes], spare
         while len(self._needed) < layers:
             self._needed.insert(0, self._with_neighbours(self._needed[0]))
 
@@ -87,25 +86,26 @@ class Inference:
         """This worker's share of the result, in order."""
         model.eval()
         graph, last = self._graph, len(self._needed) - 1
-        layers: list[Any] = list(model.layers)
+        stages = [Stage(model, number) for number in range(last + 1)]
         # A layer that narrows its input does so before that is stored, fetched and aggregated.
-        early = [layer.narrows and not (embed and layer is layers[last]) for layer in layers]
+        early = [stage.narrows and not (embed and stage is stages[last]) for stage in stages]
         with progress.bar(title, sum(len(self._peers.mine(n)) for n in self._needed)) as advance:
             table, held = graph.features, torch.arange(graph.num_nodes, dtype=torch.int32)
             if early[0]:
-                rows: Iterator[Tensor] = map(layers[0].project, self._own_features(held))
-                table = self._stored(held, rows, layers[0].projected)
-            for number, (layer, nodes) in enumerate(zip(layers, self._needed, strict=True)):
-                apply = layer.combine if early[number] else layer
-                width = max(table.width, model.widths[number + 1])
-                inputs = self._inputs(nodes, table, held, width)
-                pieces = self._outputs(apply, inputs, embed and number == last, advance)
+                rows: Iterator[Tensor] = map(stages[0].project, self._own_features(held))
+                table = tables.stored(graph, held, rows, stages[0].projected, self._spare)
+            for number, (stage, nodes) in enumerate(zip(stages, self._needed, strict=True)):
+                apply: Any = stage.combine if early[number] else stage
+                width = max(table.width, stage.width, model.widths[number + 1])
+                inputs = self._inputs(nodes, table, held, width, stage.in_place)
+                embedded = model.widths[last] if embed and number == last else 0
+                pieces = self._outputs(apply, inputs, embedded, advance)
                 if number < last:
-                    rows, width = map(attrgetter("output"), pieces), model.widths[number + 1]
+                    rows, width = map(attrgetter("output"), pieces), stage.width
                     if early[number + 1]:
-                        rows = map(layers[number + 1].project, rows)
-                        width = layers[number + 1].projected
-                    table, held = self._stored(nodes, rows, width), nodes
+                        rows = map(stages[number + 1].project, rows)
+                        width = stages[number + 1].projected
+                    table, held = tables.stored(graph, nodes, rows, width, self._spare), nodes
             yield from pieces
         if table.own.nbytes > IN_PLACE:
             buffers.release()
@@ -119,62 +119,22 @@ class Inference:
             else:
                 yield graph.features.local().gather(nodes)
 
-    def _stored(self, nodes: Tensor, pieces: Iterator[Tensor], width: int) -> Table | DeviceTable:
-        """The table of `nodes`, of whose rows this worker makes the `pieces`."""
-        graph = self._graph
-        size = 2 * 4 * width * len(nodes)  # A layer's input and its output are held at once.
-        if graph.origin is None:
-            alone = group.size() == 1 and size <= self._spare
-            return (self._in_memory if alone else self._in_file)(nodes, pieces, width)
-        if not all(group.from_all(size <= graph.spare)):
-            table = self._in_file(nodes, pieces, width)
-            return DeviceTable.of(table, nodes[:0], graph.num_nodes, graph.device)
-        rows = torch.zeros(len(nodes), width, device=graph.device)
-        first = sum(group.from_all(len(self._peers.mine(nodes)))[: group.rank()])
-        for piece in pieces:
-            rows[first : (first := first + len(piece))] = piece
-        row_of = self._rows_of(nodes)
-        return DeviceTable(group.combine(rows), None if row_of is None else row_of.to(graph.device))
-
-    def _in_memory(self, nodes: Tensor, pieces: Iterator[Tensor], width: int) -> DeviceTable:
-        rows, first = buffers.aligned(len(nodes) * width).reshape(-1, width), 0
-        for piece in pieces:
-            order = np.arange(len(piece), dtype=np.int32)
-            copy_rows(piece.numpy(), order, rows, first + order.astype(np.int64))
-            first += len(piece)
-        return DeviceTable(torch.from_numpy(rows), self._rows_of(nodes))
-
-    def _in_file(self, nodes: Tensor, pieces: Iterator[Tensor], width: int) -> Table:
-        peers, held = self._peers, self._peers.ours(nodes)
-        with maps.host_file(peers, "layer") as file:
-            file.seek(4 * width * group.share(len(held), peers.ranks).start)
-            for rows in pieces:
-                maps.extend(file, rows.numpy(force=True))
-                del rows
-            written = maps.written(file, np.float32)
-        others = None if peers.alone else peers
-        return Table(width, [written], self._rows_of(held), others, transient=True)
-
-    def _rows_of(self, held: Tensor) -> Tensor | None:
-        everyone = self._graph.num_nodes
-        return rows_of(everyone, held) if len(held) < everyone else None
-
     def _outputs(
         self,
         layer: Callable[[Block, Input], Tensor],
         inputs: Iterator[Arguments],
-        embed: bool,
+        embedded: int,
         advance: Callable[[float], None],
     ) -> Iterator[Piece]:
         for nodes, block, x in inputs:
             if len(nodes):
-                own = dense(x.index_select(0, block.dst_rows)) if embed else None
+                own = dense(block.own(x))[:, :embedded] if embedded else None
                 yield Piece(nodes, layer(block, x), own)
                 advance(len(nodes))
             del block, x
 
     def _inputs(
-        self, nodes: Tensor, table: Table | DeviceTable, held: Tensor, width: int
+        self, nodes: Tensor, table: Table | DeviceTable, held: Tensor, width: int, in_place: bool
     ) -> Iterator[Arguments]:
         """A layer's arguments for each piece of `nodes`. `table` has rows for those `held`."""
         graph = self._graph
@@ -183,12 +143,12 @@ class Inference:
         if max(table.own.nbytes, graph.table.own.nbytes) > IN_PLACE:
             buffers.release()
             graph.let_go()
-        if not table.fetches and not graph.samples_apart:
+        if in_place and not table.fetches and not graph.samples_apart:
             width = width if graph.origin is None else math.ceil(width / ON_DEVICE)
-            return self._read(self._pieces(nodes, width), table, held)
+            return self._read(self._pieces(nodes, width), table, held, False)
         pieces = self._pieces(nodes, width)
         pieces = pieces if table.peers is None else group.padded(pieces, nodes[:0])
-        return ahead(self._read(pieces, table, held), self._peers.meter, graph.device)
+        return ahead(self._read(pieces, table, held, True), self._peers.meter, graph.device)
 
     def _read_sparse(self, pieces: list[Tensor]) -> Iterator[Arguments]:
         graph = self._graph
@@ -198,11 +158,11 @@ class Inference:
             yield piece, block, graph.rows(ids)
 
     def _read(
-        self, pieces: list[Tensor], table: Table | DeviceTable, held: Tensor
+        self, pieces: list[Tensor], table: Table | DeviceTable, held: Tensor, must_copy: bool
     ) -> Iterator[Arguments]:
         graph = self._graph
         large = table.transient and table.own.nbytes > max(IN_PLACE, self._spare)
-        must_copy, norm = table.fetches or graph.samples_apart, graph.norm
+        norm = graph.norm
         if table.row_of is not None and not must_copy:
             norm = norm.index_select(0, upload(held, norm.device))
         for piece in pieces:

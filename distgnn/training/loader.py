@@ -20,13 +20,15 @@ from distgnn.ops.block import Block
 from distgnn.ops.sparse import dense
 from distgnn.options import parse
 from distgnn.sampling import chances
-from distgnn.sampling.feed import Feed
+from distgnn.sampling.feed import Feed, Seeds
 from distgnn.sampling.prefetch import ahead
 from distgnn.sampling.sampler import Batch, Sampler, SubgraphSampler
+from distgnn.store import hiding
 from distgnn.store.format import SPLITS, open_store
 from distgnn.store.graph import Graph
 from distgnn.store.placement import Chances, place
-from distgnn.training.options import LoaderOptions, batching
+from distgnn.training.options import LoaderOptions
+from distgnn.training.recipe import batching, depth
 
 
 class Examples(NamedTuple):
@@ -53,7 +55,7 @@ class Loader:
 
     Attributes:
         inputs: the width of `x`.
-        classes: the user's labels, sorted.
+        classes: the user's labels. Single values are sorted.
         epoch: the passes begun so far. Set it to resume a run.
     """
 
@@ -66,7 +68,7 @@ class Loader:
             raise UserError(
                 f"{store} has no node in the split {split!r}. Choose another, or 'all'."
             )
-        fanout, size = batching(chosen, manifest, count)
+        fanout, size = batching(chosen, manifest, count, depth(chosen, manifest.splits["train"]))
         by_clusters = chosen.sampler == "cluster"
 
         def examples(graph: Graph) -> Tensor:
@@ -77,8 +79,11 @@ class Loader:
             return chances.in_training(graph, examples(graph), fanout, size, by_clusters)
 
         graph = place(self._store, socket.gethostname(), chosen.budget("memory"), likely).graph
+        if manifest.cluster_seen is not None and split == "train":
+            graph = hiding.among(graph, hiding.seen(graph))
         self._graph, self._fanout = graph, fanout
-        self._deal = examples(graph), size, by_clusters, chosen.seed
+        seeds = Seeds(examples(graph), graph.cluster_starts.numpy())
+        self._deal = seeds, size, by_clusters, chosen.seed
         self.inputs, self.classes, self.epoch = manifest.inputs, graph.classes.to_pylist(), 0
         if chosen.form != "blocks" and split == "train" and not (chosen.gcn or group.rank()):
             progress.say(
@@ -95,7 +100,7 @@ class Loader:
         feed, chosen = self._feed(), self._options
         steps = feed.steps(self.epoch)
         batches = feed.batches(steps, (self.epoch - 1) * len(steps))
-        formed = (self._formed(batch, len(seeds)) for seeds, batch in batches)
+        formed = (self._formed(batch, share.total) for share, batch in batches)
         # Our layers find their threads here. The other libraries have their own.
         count = chosen.threads or torch.get_num_threads()
         with threads.use(count) if chosen.form == "blocks" else nullcontext():
@@ -112,7 +117,7 @@ class Loader:
     @cached_property
     def ids(self) -> pa.ChunkedArray:
         """The user's id of each stored node."""
-        return pa.concat_tables(self._store.node_rows(["id"]))["id"]
+        return self._store.ids()
 
     def _labels(self, nodes: Tensor) -> Tensor:
         labels = self._graph.labels

@@ -22,7 +22,7 @@ from distgnn.store import budget
 from distgnn.store.format import Store
 from distgnn.store.graph import Graph
 from distgnn.store.placement import Chances
-from distgnn.tasks.node import NodeClassification
+from distgnn.tasks.task import merit
 from distgnn.training import seating
 from distgnn.training.checkpoint import Keeper
 from distgnn.training.devices import Seat
@@ -51,20 +51,27 @@ def train(
     recipe = record.recipe
 
     def likely(graph: Graph) -> Chances:
-        examples = NodeClassification(graph).examples("train")
-        by_clusters = recipe.sampler == "cluster"
-        return chances.in_training(graph, examples, recipe.fanout, recipe.batch, by_clusters)
+        seeds, batch, by_clusters = (
+            graph.nodes_in("train"),
+            recipe.batch,
+            recipe.sampler == "cluster",
+        )
+        if recipe.goal.task != "node" or recipe.goal.folds:
+            # Any node may be a seed, and a pair's negative brings a third.
+            seeds = torch.arange(graph.num_nodes, dtype=torch.int32)
+            batch = batch if by_clusters else min(3 * batch, graph.num_nodes)
+        return chances.in_training(graph, seeds, recipe.fanout, batch, by_clusters)
 
     with seating.working(seat, SMALLER, recipe.architecture), torch.enable_grad():
         # A damaged store is found here, before a model that is to be replaced is lost.
-        graph, memory, plan = seating.opened(store, seat, likely)
+        graph, memory, plan = seating.opened(store, seat, recipe, likely)
         trainer = Trainer(graph, recipe, memory, factory)
         keeper = Keeper(folder, record, trainer)
-        splits = [name for name in ("valid", "test") if store.manifest.splits[name]]
+        splits = trainer.task.splits
         if recipe.evaluate and "valid" not in splits:
-            progress.say("No node is in the split `valid`, so the last model is kept")
+            progress.say("Nothing is in the split `valid`, so the last model is kept")
         loop = _Loop(trainer, keeper, splits if recipe.evaluate else [], interval)
-        keeper.begin(record, graph.classes)
+        keeper.begin(record, trainer.task.legend)
         device = torch.device(seat.device).type
         result = {**loop.run(), "workers": group.size(), "device": device, "by_host": plan}
         result["peak_bytes"] = max(group.from_all(budget.peak()))
@@ -111,9 +118,11 @@ class _Loop:
         model.load_state_dict(keeper.kept)
         metrics = {"valid": at.valid} if at.valid else {}
         if "test" in self.splits:
-            metrics["test"], cost = self.evaluate("test")
-            at.history.append({"epoch": at.best_epoch, "test": metrics["test"], **cost})
+            at.history.append({"epoch": at.best_epoch, **self.evaluate("test")})
+            metrics["test"] = at.history[-1]["test"]
             keeper.publish()
+        kept = [line for line in at.history if line["epoch"] == at.best_epoch]
+        smoothness = {name: line[name] for line in kept for name in line.keys() & {"smoothness"}}
         return {
             "steps": at.steps,
             "epochs": at.epochs,
@@ -122,6 +131,7 @@ class _Loop:
             "step_ms": at.step_ms,
             "seconds": time.monotonic() - self.started,
             "metrics": metrics,
+            **smoothness,
             **shares,
             "time": self.summed("time"),
             "traffic": self.summed("traffic"),
@@ -147,10 +157,10 @@ class _Loop:
                 steps = self.trainer.feed.steps(at.epochs + 1)[at.within :]
                 allowed = steps[: recipe.max_steps and recipe.max_steps - at.steps]
                 started = time.perf_counter()
-                for seeds, batch in self.trainer.feed.batches(allowed, at.steps):
-                    loss, sums = self.trainer.gradients(seeds, batch)
+                for share, batch in self.trainer.feed.batches(allowed, at.steps):
+                    loss, sums = self.trainer.gradients(share, batch)
                     del batch
-                    started = self.update(loss, sums, len(seeds), started)
+                    started = self.update(loss, sums, share.total, started)
                     advance(1)
                 self.require(self.read_loss())
                 if len(allowed) == len(steps):
@@ -191,19 +201,18 @@ class _Loop:
         return math.isfinite(self.at.loss)
 
     def close_epoch(self) -> None:
-        at, sums, merit = self.at, self.at.sums, self.trainer.task.merit
+        at, sums = self.at, self.at.sums
         line: dict[str, Any] = {
             "epoch": at.epochs + 1,
             "steps": at.steps,
-            "loss": sums["loss"] / sums["examples"],
+            "loss": sums["loss"] / max(sums["examples"], 1),
             "seconds": sums["seconds"],
             "time": {name: sums[name] for name in TIMES},
             "traffic": {name: int(sums[name]) for name in TRAFFIC},
         }
         if "valid" in self.splits:
-            line["valid"], cost = self.evaluate("valid")
-            for kind, values in cost.items():
-                line[kind].update(values)
+            for name, values in self.evaluate("valid").items():
+                line[name] = line[name] | values if name in line else values
         with self.changing():
             at.epochs, at.within, at.sums = at.epochs + 1, 0, {}
             at.history.append(line)
@@ -215,13 +224,17 @@ class _Loop:
             scores = (f", valid {k} {v:.4f}" for k, v in line.get("valid", {}).items())
             progress.say(f"Epoch {at.epochs}: loss {line['loss']:.4f}" + "".join(scores))
 
-    def evaluate(self, split: str) -> tuple[dict[str, float], dict[str, dict[str, float]]]:
-        """The metrics, and what they cost."""
+    def evaluate(self, split: str) -> dict[str, Any]:
+        """Its part of a line of the metrics file."""
         started = time.perf_counter()
-        metrics, fetched = self.trainer.evaluate(split)
+        metrics, smoothness, fetched = self.trainer.evaluate(split)
         self.require(math.isfinite(metrics["loss"]))
-        seconds = time.perf_counter() - started
-        return metrics, {"time": {"evaluation": seconds}, "traffic": {"evaluation_bytes": fetched}}
+        return {
+            split: metrics,
+            **({"smoothness": smoothness} if smoothness else {}),
+            "time": {"evaluation": time.perf_counter() - started},
+            "traffic": {"evaluation_bytes": fetched},
+        }
 
     def summed(self, kind: str) -> dict[str, float]:
         totals: dict[str, float] = {}

@@ -1,27 +1,36 @@
-"""The options of `train` and `predict`, and the defaults that depend on the graph."""
+"""The options of `train` and `predict`."""
 
 import math
 import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from distgnn.errors import UserError
 from distgnn.interop.factory import NAME, Factory
-from distgnn.nn.architecture import KINDS, Architecture
-from distgnn.options import EdgeColumns, IdColumn, option, seed_option
-
-if TYPE_CHECKING:  # `--help` imports this module, and should not wait for NumPy.
-    from distgnn.store.format import Manifest, Store
+from distgnn.nn.architecture import KINDS, USUAL
+from distgnn.options import EdgeColumns, IdColumn, flag, option, seed_option
+from distgnn.tasks.goal import PAIRED
 
 Device = Literal["auto", "cpu", "cuda"]
-FANOUTS = (15, 10, 5)
-HIDDEN, HEADS, DROPOUT = 256, 4, 0.5
-FEW_LABELS = 1000
-"""With fewer training nodes than this, the defaults are a shallower model and weight decay."""
-MAX_CLASSES = 100_000
-"""The last layer has an output for each class."""
+HIDDEN, HEADS, TOP = 256, 4, 10
+BATCH = 1024, 32
+"""The examples in a step, and the graphs."""
+DROPOUT = {"node": 0.5, "edge": 0.5, "graph": 0.0, "link": 0.0, "unsupervised": 0.0}
+HELD_OUT = 0.05, 0.1
+LABELLED = ("node", "edge", "graph")
+TASK_CHOICES = {
+    **dict.fromkeys(("target", "class_weights", "folds"), LABELLED),
+    **dict.fromkeys(("negatives", "held_out", "show_targets"), PAIRED),
+    "score": ("link",),
+    "walk_length": ("unsupervised",),
+    "readout": ("graph",),
+}
+"""The options that only some tasks have."""
+MODEL_CHOICES = ("aggregator", "self_weight", "learned", "attention", "edge_hidden")
+"""Those that only some models have."""
+LAYER_CHOICES = (*MODEL_CHOICES, "residual", "layer_norm", "batch_norm", "jumping")
 
 
 @dataclass(frozen=True)
@@ -72,7 +81,7 @@ class Hardware(Host):
 class Sampling:
     layers: int | None = option(
         None,
-        "layers (default: as many as --fanout has, else 3, or 2 with few labels)",
+        "layers (default: as many as --fanout has, else 3, or 2 with few or no labels)",
         ge=1,
         le=256,
     )
@@ -82,10 +91,15 @@ class Sampling:
     fanout: tuple[int, ...] | None = option(
         None,
         "neighbours for each layer, from the seeds outward; -1 takes all "
-        "(default: 15,10,5,5... as far as --layers, or all inside a cluster batch)",
+        "(default: 15,10,5,5... as far as --layers, or all in a cluster batch or of graphs)",
         min_length=1,
     )
-    batch_size: int = option(1024, "seeds in a step of neighbor or labor, over all workers", ge=1)
+    batch_size: int | None = option(
+        None,
+        "examples in a step of neighbor or labor, over all workers "
+        f"(default: {BATCH[0]}, or {BATCH[1]} graphs)",
+        ge=1,
+    )
     clusters_per_batch: int | None = option(
         None, "clusters in a step, over all workers (default: 32, or half of a small store's)", ge=1
     )
@@ -117,17 +131,62 @@ class LoaderOptions(Sampling, Host):
 
 @dataclass(frozen=True)
 class TrainOptions(Sampling, Hardware):
-    task: Literal["node"] = option("node", "what to learn: a class for each node")
-    model: Any = option("gcn", "gcn, gat, sage, or your own as package.module:factory")
+    task: Literal["node", "link", "edge", "graph", "unsupervised"] | None = option(
+        None, "what to learn (default: the labels of nodes, or else of graphs or edges)"
+    )
+    target: Literal["class", "number"] | None = option(
+        None, "learn whole numbers as classes or as amounts (default: class)"
+    )
+    class_weights: Any = option(None, "balanced, or the weights of labels, as in fraud=10,fine=1")
+    inductive: bool = option(False, "insist on a store from `partition --inductive`")
+    folds: int | None = option(None, "deal the examples into so many folds, for --fold", ge=3)
+    fold: int | None = option(None, "the fold to test on; the next validates (default: 0)", ge=0)
+    score: Literal["dot", "mlp"] | None = option(
+        None, "of a link, from its two ends (default: dot, or mlp if edges are directed)"
+    )
+    negatives: int | None = option(None, "random pairs for each edge (default: 1)", ge=1, le=1000)
+    held_out: tuple[float, ...] | None = option(
+        None, "the shares of edges for validation and test (default: their split, or 0.05,0.1)"
+    )
+    show_targets: bool = option(False, "leave the edges that a step predicts among its messages")
+    walk_length: int | None = option(
+        None, "pair nodes up to so many random steps apart (default: 1, the edges)", ge=1, le=100
+    )
+    readout: Literal["sum", "mean", "attention"] | None = option(
+        None, "how a graph's nodes are pooled (default: mean)"
+    )
+    model: Any = option("gcn", f"{', '.join(KINDS)}, or your own as package.module:factory")
+    aggregator: Literal["sum", "mean", "max", "symmetric"] | None = option(
+        None, "how neighbours are combined (default: the model's)"
+    )
+    self_weight: Literal["shared", "separate"] | None = option(
+        None, "whether a node's own row has the weights of its neighbours (default: the model's)"
+    )
+    learned: Literal["none", "before", "after", "both"] | None = option(
+        None, "where a perceptron surrounds the aggregator (default: none, or for gin after)"
+    )
+    attention: Literal["additive", "dot", "bilinear", "mlp"] | None = option(
+        None, "the score of gat; mlp is GATv2 (default: additive)"
+    )
+    edge_hidden: int | None = option(
+        None, "the width of the edges' and graphs' states in mpnn (default: 64)", ge=1, le=65_536
+    )
     hidden: int | None = option(
         None, f"the whole hidden width, shared among the heads (default: {HIDDEN})", ge=1, le=65_536
     )
     heads: int | None = option(None, f"attention heads of GAT (default: {HEADS})", ge=1, le=1024)
     dropout: float | None = option(
-        None, f"the share of hidden values dropped (default: {DROPOUT})", ge=0, lt=1
+        None,
+        "the share of hidden values dropped (default: 0.5 for nodes and edges, else 0)",
+        ge=0,
+        lt=1,
     )
     residual: bool = option(False, "add each hidden layer's input to its output")
     layer_norm: bool = option(False, "apply LayerNorm in each hidden layer")
+    batch_norm: bool = option(False, "apply BatchNorm, over all workers, in each hidden layer")
+    jumping: Literal["concat", "max"] | None = option(
+        None, "answer from every layer's output, side by side or by their maximum"
+    )
     lr: float = option(0.003, "Adam's learning rate", gt=0, lt=math.inf)
     weight_decay: float | None = option(
         None, "L2 penalty (default: 0, or 0.0005 with few labels)", ge=0, lt=math.inf
@@ -151,9 +210,28 @@ class TrainOptions(Sampling, Hardware):
         Hardware.__post_init__(self)
         Sampling.__post_init__(self)
         if self.model not in KINDS:
-            object.__setattr__(self, "model", _factory(self.model, "gcn, gat, sage or "))
+            object.__setattr__(self, "model", _factory(self.model, f"{', '.join(KINDS)} or "))
             if self.precision != "fp32":
                 raise UserError("--precision bf16 is for the built-in models. Leave it out.")
+        self._check_model()
+        object.__setattr__(self, "class_weights", _class_weights(self.class_weights))
+        if self.fold is not None and self.fold >= (self.folds or 0):
+            raise UserError(
+                f"--fold counts from 0, so {self.fold} needs --folds of more than that."
+            )
+        shares = self.held_out or HELD_OUT
+        if len(shares) != 2 or not (min(shares) >= 0 and sum(shares) <= 0.5):
+            raise UserError("--held-out is two shares, such as 0.05,0.1, of at most 0.5 together.")
+
+    def _check_model(self) -> None:
+        for name in MODEL_CHOICES:
+            kinds = [kind for kind, usual in USUAL.items() if name in usual]
+            if getattr(self, name) and self.model not in kinds:
+                raise UserError(f"{flag(name)} is for --model {' or '.join(kinds)}. Leave it out.")
+        if self.model == "mpnn" and self.aggregator == "max":
+            raise UserError("--model mpnn adds up its messages. Choose another --aggregator.")
+        if self.layer_norm and self.batch_norm:
+            raise UserError("Choose one of --layer-norm and --batch-norm.")
         hidden, heads = self.hidden or HIDDEN, self.heads or HEADS
         if self.model == "gat" and hidden % heads:
             raise UserError(
@@ -164,6 +242,21 @@ class TrainOptions(Sampling, Hardware):
     @property
     def factory(self) -> Factory | None:
         return None if self.model in KINDS else self.model
+
+
+def _class_weights(given: Any) -> str | dict[str, float] | None:
+    if given is None or given == "balanced":
+        return given
+    with suppress(ValueError, TypeError):
+        pairs = (item.rsplit("=", 1) for item in str(given).split(","))
+        named = given.items() if isinstance(given, dict) else pairs
+        weights = {str(label).strip(): float(weight) for label, weight in named}
+        if weights and all(0 <= weight < math.inf for weight in weights.values()):
+            return weights
+    raise UserError(
+        "--class-weights should be `balanced`, or labels with weights from 0, as in "
+        f"fraud=10,fine=1; it is {given!r}."
+    )
 
 
 def _factory(model: Any, others: str = "") -> Factory:
@@ -179,13 +272,18 @@ def _factory(model: Any, others: str = "") -> Factory:
 
 @dataclass(frozen=True)
 class PredictOptions(EdgeColumns, IdColumn, Hardware):
-    embeddings: bool = option(False, "add each node's last hidden layer as `embedding`")
+    embeddings: bool = option(False, "write the `embedding` of each node, or of each graph")
     store: str | Path | None = option(
         None, "another store with the same features, or the run's own if it has moved"
     )
     nodes: Path | None = option(None, "a table of new nodes, to predict only those")
     edges: Path | None = option(None, "a table of new edges, among new and stored nodes")
     ids: Any = option(None, "stored nodes to predict: ids with commas between, or a table")
+    pairs: Path | None = option(None, "a table of pairs, for a run of --task link or edge")
+    top: int | None = option(
+        None, f"the missing edges to propose for each node (default: {TOP})", ge=1, le=10_000
+    )
+    all_edges: bool = option(False, "pass messages over the edges that training held out too")
     model: Any = option(None, "your own model's package.module:factory, if it has moved")
     overwrite: bool = option(False, "replace the file that is at --out")
 
@@ -193,110 +291,3 @@ class PredictOptions(EdgeColumns, IdColumn, Hardware):
         super().__post_init__()
         if self.model is not None:
             object.__setattr__(self, "model", _factory(self.model))
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """Everything that decides the trained model, with no default left open.
-
-    Attributes:
-        fanout: from the seeds outward; None takes every neighbour.
-        batch: the seeds, or for the cluster sampler the clusters, in a step.
-        epochs: None leaves the end to `max_steps`.
-    """
-
-    architecture: Architecture
-    sampler: str
-    fanout: list[int | None]
-    batch: int
-    lr: float
-    weight_decay: float
-    epochs: int | None
-    max_steps: int | None
-    patience: int
-    evaluate: bool
-    seed: int
-    precision: str = "fp32"
-
-
-def _layers(options: Sampling, manifest: "Manifest") -> int:
-    few = manifest.splits["train"] < FEW_LABELS
-    return len(options.fanout or ()) or options.layers or (2 if few else 3)
-
-
-def batching(
-    options: Sampling, manifest: "Manifest", examples: int, layers: int = 0
-) -> tuple[list[int | None], int]:
-    """A recipe's `fanout` and `batch`."""
-    layers, clusters = layers or _layers(options, manifest), len(manifest.cluster_sizes)
-    sampled = options.sampler in ("neighbor", "labor")
-    usual = (FANOUTS + FANOUTS[-1:] * layers)[:layers] if sampled else (-1,) * layers
-    batch = min(options.batch_size, examples) if sampled else examples
-    if options.sampler == "cluster":
-        batch = min(options.clusters_per_batch or min(32, math.ceil(clusters / 2)), clusters)
-    return [None if count == -1 else count for count in options.fanout or usual], batch
-
-
-def _architecture(options: TrainOptions, manifest: "Manifest") -> Architecture:
-    factory = options.factory
-    shape = Architecture(
-        kind=factory.name if factory else options.model,
-        inputs=manifest.inputs,
-        outputs=manifest.classes,
-        layers=_layers(options, manifest),
-        hidden=options.hidden or HIDDEN,
-        heads=options.heads or HEADS if factory or options.model == "gat" else 1,
-        dropout=DROPOUT if options.dropout is None else options.dropout,
-        residual=options.residual,
-        layer_norm=options.layer_norm,
-    )
-    if factory is None:
-        return shape
-    from distgnn.interop.adapting import examined
-
-    given = {name for name in ("hidden", "heads", "dropout") if getattr(options, name) is not None}
-    flags = ("residual", "layer_norm", "layers", "fanout")
-    given |= {name for name in flags if getattr(options, name)}
-    return examined(factory, shape, given, manifest.nodes)
-
-
-def recipe(options: TrainOptions, store: "Store") -> Recipe:
-    _check_trainable(store)
-    manifest, train = store.manifest, store.manifest.splits["train"]
-    architecture, few = _architecture(options, manifest), train < FEW_LABELS
-    fanout, batch = batching(options, manifest, train, architecture.layers)
-    items = len(manifest.cluster_sizes) if options.sampler == "cluster" else train
-    steps = min(math.ceil(items / batch), train)
-    epochs = None if options.max_steps else max(20, math.ceil(500 / steps))
-    return Recipe(
-        architecture=architecture,
-        sampler=options.sampler,
-        fanout=fanout,
-        batch=batch,
-        lr=options.lr,
-        weight_decay=5e-4 * few if options.weight_decay is None else options.weight_decay,
-        epochs=options.epochs or epochs,
-        max_steps=options.max_steps,
-        patience=max(5, math.ceil(100 / steps)) if options.patience is None else options.patience,
-        evaluate=not options.no_eval,
-        seed=options.seed,
-        precision=options.precision,
-    )
-
-
-def _check_trainable(store: "Store") -> None:
-    manifest = store.manifest
-    faults = {
-        "has no labels. Give a node table with a `label` column, or name one with --label": (
-            not manifest.classes
-        ),
-        "has no features, not even structural ones": not manifest.features,
-        "has no labelled node in the split `train`. Mark some in the `split` column": (
-            not manifest.splits["train"]
-        ),
-        f"has {manifest.classes:,} distinct labels, past the limit of {MAX_CLASSES:,}. "
-        "Name a column of classes with --label": manifest.classes > MAX_CLASSES,
-    }
-    for fault, present in faults.items():
-        if present:
-            raise UserError(f"The store {store.folder} {fault}, and run `distgnn update`.")

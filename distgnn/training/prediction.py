@@ -1,30 +1,40 @@
 """Writes a run's predictions under the user's own ids and labels."""
 
+import itertools
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from distgnn import group
 from distgnn.folders import cache_folder, replacing
 from distgnn.interop.factory import Factory
 from distgnn.nn.architecture import Architecture
+from distgnn.nn.heads import body_of
 from distgnn.objects import Place
+from distgnn.ops.block import Pairs
 from distgnn.sampling import chances
-from distgnn.store import budget
+from distgnn.store import budget, examples
 from distgnn.store.format import Store
 from distgnn.store.graph import Graph
-from distgnn.tasks.node import NodeClassification
+from distgnn.tasks import answers, held_out
+from distgnn.tasks.goal import Asked
+from distgnn.tasks.task import Graphs, Questions
 from distgnn.training import seating
+from distgnn.training.answering import Embeddings, answering
 from distgnn.training.devices import Seat
-from distgnn.training.run import read_classes, read_run
+from distgnn.training.inference import Piece
+from distgnn.training.proposing import proposals
+from distgnn.training.recipe import Recipe
+from distgnn.training.run import read_legend, read_run
 from distgnn.training.weights import fill, new_model, read_weights
-from distgnn.training.whole import inference_for
 
 SMALLER = "Lower --gpu-memory or --memory, or use --device cpu"
 
@@ -38,25 +48,39 @@ class Request(NamedTuple):
     factory: Factory | None
 
 
-def predict(store: Store, request: Request, seat: Seat) -> dict[str, Any]:
+def predict(store: Store, request: Request, asked: Asked, seat: Seat) -> dict[str, Any]:
     """Predict as one worker of the current process group, or alone. The first writes the file."""
-    shape = read_run(request.folder).recipe.architecture
-    with seating.working(seat, SMALLER, shape):
-        model = _model(request, shape)
-        graph, memory, plan = seating.opened(store, seat, chances.in_inference)
-        spare = memory - plan[graph.peers.host]["bytes"]
-        return _write(request, model, graph, graph.num_nodes, shape, memory, spare)
+    recipe = read_run(request.folder).recipe
+    with seating.working(seat, SMALLER, recipe.architecture):
+        model, goal = _model(request, recipe.architecture), recipe.goal
+        known, memory, plan = seating.opened(store, seat, recipe, chances.in_inference)
+        graph, spare = known, memory - plan[known.peers.host]["bytes"]
+        if asked.hides:
+            held = held_out.held_out(held_out.visible(known, goal), goal, recipe.seed)
+            graph = held_out.hidden(known, held)
+        made = _Answers(request, recipe, model.to(graph.device), graph, (memory, spare))
+        match asked.about:
+            case "pairs":
+                tables = made.of_pairs(asked.pairs)
+            case "proposals":
+                tables = made.proposed(known.host, asked.nodes, asked.top)
+            case "graphs":
+                tables = made.of_graphs()
+            case _:
+                tables = made.of_nodes(graph.num_nodes)
+        return _write(request.out, asked.about, tables)
 
 
 def predict_some(
     around: Callable[[int | None], tuple[Graph, int]], request: Request, seat: Seat
 ) -> dict[str, Any]:
     """Predict alone. `around(hops)` gives a graph, and how many of its first nodes are wanted."""
-    shape = read_run(request.folder).recipe.architecture
-    with seating.working(seat, SMALLER, shape):
-        memory = seat.memory or budget.default()
-        model, hops = _model(request, shape), None if "batch" in shape.traits else shape.layers
-        return _write(request, model, *around(hops), shape, memory, memory // 2)
+    recipe = read_run(request.folder).recipe
+    with seating.working(seat, SMALLER, shape := recipe.architecture):
+        memory, model = seat.memory or budget.default(), _model(request, shape)
+        graph, count = around(None if "batch" in shape.traits else shape.layers)
+        answers = _Answers(request, recipe, model, graph, (memory, memory // 2))
+        return _write(request.out, "nodes", answers.of_nodes(count))
 
 
 def _model(request: Request, shape: Architecture) -> nn.Module:
@@ -66,36 +90,79 @@ def _model(request: Request, shape: Architecture) -> nn.Module:
     return model
 
 
-def _write(
-    request: Request, model: Any, graph: Graph, count: int, shape: Architecture, *memory: int
-) -> dict[str, Any]:
-    classes, nodes = read_classes(request.folder), torch.arange(count, dtype=torch.int32)
-    model, inference = model.to(graph.device), inference_for(shape, graph, nodes, *memory)
+class _Answers:
+    """Each method yields this worker's rows of the file."""
 
-    def tables() -> Iterator[pa.Table]:
-        for piece in inference.run(model, "Predicting", request.embed):
-            first = int(piece.nodes[0]) - graph.peers.owned.start
-            columns = {
-                "id": graph.ids.slice(first, len(piece.nodes)),
-                **NodeClassification.predictions(piece.output, classes),
-            }
-            if piece.embeddings is not None:
-                rows = piece.embeddings.numpy(force=True)
-                columns["embedding"] = pa.FixedSizeListArray.from_arrays(
-                    rows.ravel(), rows.shape[1]
-                )
+    def __init__(
+        self, request: Request, recipe: Recipe, model: Any, graph: Graph, memory: tuple[int, int]
+    ) -> None:
+        self._shape, self._target = recipe.architecture, recipe.goal.target
+        self._model, self._graph, self._memory = model.eval(), graph, memory
+        self._legend, self._embed = read_legend(request.folder), request.embed
+
+    def _pieces(self, model: Any, questions: Questions, embed: bool) -> Iterator[Piece]:
+        inference = answering(self._shape, self._graph, questions, *self._memory)
+        return inference.run(model, "Predicting", embed)
+
+    def _table(self, keys: dict[str, Any], out: Tensor | None, rows: Tensor | None) -> pa.Table:
+        found = {} if out is None else answers.columns(self._target, out, self._legend)
+        embedded = {} if rows is None else {"embedding": answers.vectors(rows.numpy(force=True))}
+        return pa.table(keys | found | embedded)
+
+    def of_nodes(self, count: int) -> Iterator[pa.Table]:
+        """Under a head, a node's output is its embedding."""
+        graph, plain = self._graph, self._shape.head is None
+        nodes = torch.arange(count, dtype=torch.int32)
+        for piece in self._pieces(body_of(self._model), nodes, self._embed and plain):
+            ids = graph.ids.slice(int(piece.nodes[0]) - graph.peers.owned.start, len(piece.nodes))
+            table = self._table({"id": ids}, *(piece[1:] if plain else (None, piece.output)))
             del piece
-            yield pa.table(columns)
+            yield table
 
+    def of_graphs(self) -> Iterator[pa.Table]:
+        table = self._graph.store.examples("graph")
+        graphs = Graphs(torch.arange(len(table), dtype=torch.int32), examples.graph_starts(table))
+        for numbers, *found in self._pieces(self._model, graphs, self._embed):
+            yield self._table({"id": table["id"].slice(int(numbers[0]), len(numbers))}, *found)
+
+    def of_pairs(self, given: tuple[Any, Any, Any] | None) -> Iterator[pa.Table]:
+        store = self._graph.store
+        if given is None:
+            pairs = examples.pairs(store, store.examples("edge"))
+        else:
+            pairs = Pairs(*given).each(torch.tensor)
+        pieces = self._pieces(self._model, pairs, embed=False)
+        for some in itertools.batched(pieces, 64, strict=False):
+            rows, out = torch.cat([p.nodes for p in some]), torch.cat([p.output for p in some])
+            yield self._table(self._ends(pairs.at(rows)), out, None)
+
+    def proposed(self, known: Graph, nodes: Any, count: int) -> Iterator[pa.Table]:
+        everyone = torch.arange(known.num_nodes, dtype=torch.int32)
+        rows = Embeddings(self._shape, self._graph, everyone, *self._memory)
+        table, asked = rows.table(self._model, "Embedding"), everyone if nodes is None else nodes
+        found = proposals(known, table, self._model.head, torch.tensor(np.asarray(asked)), count)
+        for pairs, rank, scores in found:
+            yield self._table({**self._ends(pairs), "rank": rank.numpy()}, scores[:, None], None)
+
+    @cached_property
+    def _ids(self) -> pa.Array:
+        return self._graph.store.ids().combine_chunks()
+
+    def _ends(self, pairs: Pairs) -> dict[str, pa.Array]:
+        return {"src": self._ids.take(pairs.src.numpy()), "dst": self._ids.take(pairs.dst.numpy())}
+
+
+def _write(out: Place, about: str, tables: Iterator[pa.Table]) -> dict[str, Any]:
     with ExitStack() as stack:
-        writer = None
-        for table in group.to_first(_spooled(tables()) if group.rank() else tables()):
+        writer, count = None, 0
+        for table in group.to_first(_spooled(tables) if group.rank() else tables):
             if writer is None:
-                path = stack.enter_context(replacing(request.out))
+                path = stack.enter_context(replacing(out))
                 writer = pq.ParquetWriter(path, table.schema, use_dictionary=["prediction"])
                 stack.enter_context(writer)
             writer.write_table(table)
-    return {"nodes": count, "out": str(request.out)}
+            count += len(table)
+    return {about: group.from_first(count), "out": str(out)}
 
 
 def _spooled(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:

@@ -20,7 +20,7 @@ from distgnn.objects import Place
 from distgnn.options import flag
 from distgnn.store.format import Store, as_json
 from distgnn.store.inputs import Inputs
-from distgnn.training.options import Recipe
+from distgnn.training.recipe import Recipe
 
 FORMAT = "distgnn-run"
 VERSION = 3
@@ -70,9 +70,9 @@ def read_run(folder: Place) -> Run:
     raise UserError(f"{folder} was written by a later version. Upgrade distgnn.")
 
 
-def read_classes(folder: Place) -> pa.Array:
-    """The user's label for each of the model's outputs."""
-    return pq.read_table(pa.BufferReader((folder / CLASSES).read_bytes()))["label"].combine_chunks()
+def read_legend(folder: Place) -> pa.Table:
+    """A row for each of the model's outputs, with the user's `label` for it."""
+    return pq.read_table(pa.BufferReader((folder / CLASSES).read_bytes()))
 
 
 def checkpoints(folder: Place) -> list[Place]:
@@ -110,16 +110,23 @@ def _differences(earlier: Run, run: Run) -> list[str]:
         return [f"another store, which was at {earlier.store}"]
     old, new = settings(earlier.recipe), settings(run.recipe)
     return [
-        f"{flag(name)} {old[name]}, not {new[name]}"
-        for name in old
-        if old[name] != new.get(name, old[name]) and name not in LIMITS
+        f"{flag(name)} {old.get(name, 'unset')}, not {new.get(name, 'unset')}"
+        for name in old | new
+        if old.get(name) != new.get(name) and name not in LIMITS
     ]
 
 
 def settings(recipe: Recipe) -> dict[str, Any]:
     """By the names of their options, beside the model's `inputs` and `outputs`."""
     values = dataclasses.asdict(recipe)
-    values.update(values.pop("architecture"), no_eval=not values.pop("evaluate"))
+    values = values.pop("goal") | values.pop("architecture") | values
+    values["no_eval"], head, answers = (
+        not values.pop("evaluate"),
+        *map(values.pop, ("head", "answers")),
+    )
+    values["outputs"] = answers or values["outputs"]
+    if head and head != "edge":
+        values["readout" if recipe.goal.task == "graph" else "score"] = head.split()[-1]
     values["model"], arguments = values.pop("kind"), values.pop("arguments")
     digest, _ = values.pop("digest"), values.pop("traits")
     if values.pop("form"):
@@ -131,15 +138,15 @@ def settings(recipe: Recipe) -> dict[str, Any]:
     values["clusters_per_batch" if recipe.sampler == "cluster" else "batch_size"] = values.pop(
         "batch"
     )
-    return values
+    return {name: value for name, value in values.items() if value is not None or name in LIMITS}
 
 
-def begin(folder: Place, run: Run, classes: pa.Array) -> None:
+def begin(folder: Place, run: Run, legend: pa.Table) -> None:
     """Make `folder` the home of `run`."""
     for path in [*checkpoints(folder), folder / MODEL] if is_other(folder, run) else []:
         path.unlink(missing_ok=True)
     run.write(folder)
-    pq.write_table(pa.table({"label": classes}), data := io.BytesIO())
+    pq.write_table(legend, data := io.BytesIO())
     write(folder / CLASSES, data.getvalue())
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import torch
 
@@ -13,6 +14,7 @@ from distgnn.store.offload import offload
 from distgnn.store.placement import Chances, Placed, place
 from distgnn.training import cores
 from distgnn.training.devices import Seat
+from distgnn.training.recipe import Recipe
 
 
 @contextmanager
@@ -25,9 +27,15 @@ def working(seat: Seat, smaller: str, shape: Architecture) -> Iterator[None]:
             raise UserError(f"The GPU ran out of memory. {smaller}.") from None
 
 
-def opened(store: Store, seat: Seat, chances: Callable[[Graph], Chances]) -> Placed:
+def opened(store: Store, seat: Seat, recipe: Recipe, chances: Callable[[Graph], Chances]) -> Placed:
+    if not recipe.architecture.edge_inputs:
+        store = store.without_edge_features()
     placed = place(store, seat.host, seat.memory, chances)
+    if recipe.architecture.kind != "mpnn":
+        placed = placed._replace(graph=replace(placed.graph, edge_features=None))
     if seat.device == "cpu":
         return placed
-    device = torch.device(seat.device)
-    return placed._replace(graph=offload(placed.graph, device, seat.gpu_memory, chances))
+    # Edges are hidden, and pairs are drawn, on the host.
+    edges = recipe.goal.task in ("node", "graph")
+    graph = offload(placed.graph, torch.device(seat.device), seat.gpu_memory, chances, edges)
+    return placed._replace(graph=graph)

@@ -1,8 +1,9 @@
 """One worker's part in a step, and in an evaluation."""
 
 import time
+from contextlib import nullcontext
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,16 +12,38 @@ from torch.nn.parallel import DistributedDataParallel
 
 from distgnn import group
 from distgnn.interop.factory import Factory
+from distgnn.nn.heads import body_of
 from distgnn.ops.streams import Awaited
 from distgnn.sampling import bounds
-from distgnn.sampling.feed import Feed
+from distgnn.sampling.feed import Feed, Share
 from distgnn.sampling.sampler import Batch, Sampler
+from distgnn.sampling.schedule import Step
 from distgnn.store.graph import Graph
-from distgnn.tasks.node import NodeClassification
+from distgnn.tasks import labelled
+from distgnn.tasks.goal import PAIRED
+from distgnn.tasks.links import Links
+from distgnn.tasks.task import Task
 from distgnn.training.adam import Adam
-from distgnn.training.options import Recipe
+from distgnn.training.answering import answering
+from distgnn.training.recipe import SAMPLED, Recipe
+from distgnn.training.smoothness import Smoothness
 from distgnn.training.weights import new_model
-from distgnn.training.whole import inference_for
+
+
+class Evaluation(NamedTuple):
+    """`smoothness` is of each layer, and `fetched` the bytes that hosts sent for all this."""
+
+    metrics: dict[str, float]
+    smoothness: list[float]
+    fetched: int
+
+
+def _task(graph: Graph, recipe: Recipe) -> Task:
+    goal = recipe.goal
+    if goal.task in PAIRED:
+        return Links(graph, goal, recipe.seed, recipe.sampler in SAMPLED)
+    kinds = {"node": labelled.Nodes, "edge": labelled.Edges, "graph": labelled.WholeGraphs}
+    return kinds[goal.task](graph, goal, recipe.seed)
 
 
 class Trainer:
@@ -29,19 +52,23 @@ class Trainer:
     def __init__(
         self, graph: Graph, recipe: Recipe, memory: int = 2**63, factory: Factory | None = None
     ) -> None:
-        self.graph, self.recipe, self.task = graph, recipe, NodeClassification(graph)
+        self.recipe, self.task, shape = recipe, _task(graph, recipe), recipe.architecture
+        self.graph = graph = self.task.graph
         self.meter, self._memory, self._last_gradient = graph.peers.meter, memory, 0.0
-        self.model = new_model(recipe.architecture, recipe.seed, factory).to(graph.device)
+        self.model = new_model(shape, recipe.seed, factory).to(graph.device)
         self.optimiser = Adam(self.model.parameters(), recipe.lr, recipe.weight_decay)
-        own, train = bool(recipe.architecture.form), self.task.examples("train")
+        own, shared, most = bool(shape.form), recipe.sampler == "labor", None
         dtype = torch.bfloat16 if recipe.precision == "bf16" else torch.float32
-        most = None if own else bounds.of(graph, recipe.sampler, recipe.fanout, recipe.batch)
+        if shape.takes_padding and not graph.samples_apart:
+            most = bounds.of(graph, recipe.sampler, recipe.fanout, recipe.batch)
         sampler = Sampler(
-            graph, recipe.fanout, recipe.sampler == "labor", recipe.seed, dtype, most, copies=own
+            graph, recipe.fanout, shared, recipe.seed, dtype, most, own, shape.in_place
         )
         self.feed = Feed(
-            graph, sampler, train, recipe.batch, recipe.sampler == "cluster", recipe.seed, own
+            graph, sampler, self.task, recipe.batch, recipe.sampler == "cluster", recipe.seed, own
         )
+        self._buffers = list(self.model.buffers())
+        self._updated: list[Tensor] = []
         self._synchronised: nn.Module = self.model
         if group.size() > 1:
             self._synchronised = DistributedDataParallel(self.model, find_unused_parameters=own)
@@ -49,20 +76,26 @@ class Trainer:
                 parameter.register_post_accumulate_grad_hook(self._note_gradient)
             # DDP lays its gradients out anew after one pass, which changes the order of their sums.
             # With that pass spent on an empty batch, a resumed run repeats to the bit.
-            self._synchronised(*sampler.sample(train[:0], 0)).sum().backward()
+            self._forward(*self.feed.batch(Step(self.task.train[:0]), 0)).sum().backward()
             self.meter.take()
-        self._inference: dict[str, Any] = {}
+        self._evaluations: dict[str, tuple[Any, Smoothness | None]] = {}
 
-    def gradients(self, seeds: Tensor, batch: Batch) -> tuple[Awaited, dict[str, float]]:
+    def _forward(self, share: Share, batch: Batch) -> Tensor:
+        query = [] if share.query is None else [share.query]
+        return self._synchronised(*batch, *query).float()
+
+    def gradients(self, share: Share, batch: Batch) -> tuple[Awaited, dict[str, float]]:
         """Find a step's gradients. Returns its mean loss, and the meter's sums over workers."""
         with self.meter.timed("compute"):
             if not self.model.training:
                 self.model.train()
             self.optimiser.zero_grad()
-            mine = batch.blocks[-1].dst_ids
-            loss = self.task.loss(mine, self._synchronised(*batch).float()) / len(seeds)
+            before = [buffer.clone() for buffer in self._buffers]
+            loss = self.task.loss(share, self._forward(share, batch)) / max(share.total, 1)
             # DDP averages over the workers, but each holds a part of one sum.
             loss.backward(torch.full_like(loss, group.size()))
+            # A checkpoint may come before `update`, and then must not hold this step's statistics.
+            self._updated = self._swap_buffers(before)
             if group.size() > 1:
                 self.meter.spend("all_reduce", time.perf_counter() - self._last_gradient)
         sums = self.meter.take()
@@ -75,22 +108,38 @@ class Trainer:
     def update(self) -> None:
         with self.meter.timed("compute"):
             self.optimiser.step()
+            self._swap_buffers(self._updated)
         # The first worker saves its BatchNorm statistics, so all evaluate with those.
-        for buffer in self.model.buffers() if group.size() > 1 else ():
+        for buffer in self._buffers if group.size() > 1 else ():
             distributed.broadcast(buffer, 0)
 
-    def evaluate(self, split: str) -> tuple[dict[str, float], int]:
-        """The task's metrics on a split that has examples, and the bytes fetched for them."""
-        if split not in self._inference:
-            shape, examples = self.recipe.architecture, self.task.examples(split)
-            self._inference[split] = inference_for(shape, self.graph, examples, self._memory)
+    def _swap_buffers(self, values: list[Tensor]) -> list[Tensor]:
+        before = [buffer.clone() for buffer in self._buffers]
+        for buffer, value in zip(self._buffers, values, strict=True):
+            buffer.copy_(value)
+        return before
+
+    def evaluate(self, split: str) -> Evaluation:
+        """On one of the task's `splits`."""
+        shape, task = self.recipe.architecture, self.task
+        if split not in self._evaluations:
+            made = answering(shape, task.whole, task.questions(split), self._memory)
+            place = task.whole.num_nodes, task.whole.device
+            self._evaluations[split] = made, None if shape.form else Smoothness(made.nodes, *place)
+        inference, smoothness = self._evaluations[split]
         self.meter.take()
-        sums = np.zeros(self.task.TALLY)
-        for piece in self._inference[split].run(self.model, f"Evaluating on {split}"):
-            sums += self.task.tally(piece.nodes, piece.output)
-            del piece
-        fetched, *tally = group.total([self.meter.take()["remote_bytes"], *sums.tolist()])
-        return self.task.metrics(*tally), int(fetched)
+        outcomes = []
+        watched: Any = smoothness.watching(body_of(self.model)) if smoothness else nullcontext([])
+        with watched as alike:
+            for piece in inference.run(self.model, f"Evaluating on {split}"):
+                outcomes.append(task.outcome(split, piece.nodes, piece.output).cpu().numpy().copy())
+                del piece
+        shares, fetched = zip(
+            *group.from_all((outcomes, self.meter.take()["remote_bytes"])), strict=True
+        )
+        scores = task.scores(split, np.concatenate([part for share in shares for part in share]))
+        known = {name: value for name, value in scores.items() if value is not None}
+        return Evaluation(known, alike, int(sum(fetched)))
 
     def _note_gradient(self, _: Tensor) -> None:
         self._last_gradient = time.perf_counter()

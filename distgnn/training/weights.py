@@ -8,6 +8,7 @@ from distgnn.errors import UserError
 from distgnn.interop.adapting import build
 from distgnn.interop.factory import Factory
 from distgnn.nn.architecture import Architecture
+from distgnn.nn.heads import Headed
 from distgnn.nn.model import Model
 from distgnn.objects import Place
 from distgnn.training.run import MODEL
@@ -18,8 +19,10 @@ def new_model(architecture: Architecture, seed: int, factory: Factory | None = N
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         if architecture.form:
-            return build(factory or Factory(architecture.kind), architecture)
-        return Model(architecture)
+            body: nn.Module = build(factory or Factory(architecture.kind), architecture)
+        else:
+            body = Model(architecture)
+        return Headed(body, architecture) if architecture.head else body
 
 
 def copied(model: nn.Module) -> dict[str, Tensor]:

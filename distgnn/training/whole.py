@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,7 +13,7 @@ from distgnn.nn.architecture import Architecture
 from distgnn.ops.cpu import buffers
 from distgnn.sampling.sampler import Sampler
 from distgnn.store.graph import Graph
-from distgnn.training.inference import Inference, Piece
+from distgnn.training.inference import Piece
 
 
 class AtOnce:
@@ -24,7 +23,7 @@ class AtOnce:
     """
 
     def __init__(self, graph: Graph, nodes: Tensor, shape: Architecture) -> None:
-        self._nodes, self._stored = graph.peers.mine(nodes), graph.stored
+        self.nodes, self._nodes, self._stored = nodes, graph.peers.mine(nodes), graph.stored
         whole = "batch" in shape.traits
         self._seeds = torch.arange(graph.num_nodes, dtype=torch.int32) if whole else self._nodes
         self._sampler = Sampler(graph, [None] * shape.layers, copies=True)
@@ -44,9 +43,3 @@ class AtOnce:
         rows = slice(len(self._nodes)) if self._seeds is self._nodes else self._nodes
         if len(self._nodes):
             yield Piece(self._nodes, output[rows], seen[0][rows].contiguous() if seen else None)
-
-
-def inference_for(shape: Architecture, graph: Graph, nodes: Tensor, *memory: int) -> Any:
-    if shape.form:
-        return AtOnce(graph, nodes, shape)
-    return Inference(graph, nodes, shape.layers, *memory)
