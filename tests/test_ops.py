@@ -1,6 +1,7 @@
 """Each kernel equals its plain torch reference, in values and in gradients."""
 
 from itertools import pairwise
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from distgnn.ops import functional, hashing, reference, threads
-from distgnn.ops.block import Activation
+from distgnn.ops.block import Activation, Layout, Norm
 from distgnn.ops.cpu import buffers, dense, sampling
 from distgnn.ops.sparse import SparseRows
 from distgnn.ops.sparse import dense as made_dense
@@ -38,9 +39,8 @@ def small_pieces(request):
         yield
 
 
-@pytest.mark.parametrize("norm", ["mean", "gcn"])
-@pytest.mark.parametrize("layout", ["add", "concat", "split"])
-@given(block=blocks, width=widths)
+@pytest.mark.parametrize("norm", get_args(Norm))
+@given(layout=st.sampled_from(get_args(Layout)), block=blocks, width=widths)
 def test_aggregate(norm, layout, block, width):
     shape = (block.num_src, 2 * width if layout == "split" else width)
     assert_equals_reference(lambda ops, x: ops.aggregate(block, x, norm, layout), shape)
