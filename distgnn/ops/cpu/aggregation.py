@@ -14,10 +14,10 @@ from distgnn.ops.jit import Ints, Longs, Rows, Vector, address, kernel, prefetch
 
 AHEAD = 12
 """How many edges ahead a source's row is prefetched."""
-_ONES = np.empty(0, np.float32)
+_ONES, _NO_ROWS = np.empty(0, np.float32), np.empty(0, np.int32)
 
 
-def or_ones(scales: Tensor | None) -> Tensor | Vector:
+def or_ones(scales: Tensor | Vector | None) -> Tensor | Vector:
     """Kernels take an empty vector for one of ones."""
     return _ONES if scales is None else scales
 
@@ -48,6 +48,22 @@ def backward(block: Block, grad: Tensor, norm: Norm, columns: int, dtype: torch.
     return out
 
 
+def sum_rows(
+    x: Tensor,
+    indptr: Longs,
+    rows: Ints,
+    dtype: torch.dtype,
+    by_sum: Tensor | None = None,
+    by_row: Tensor | None = None,
+    by_entry: Vector | None = None,
+) -> Tensor:
+    """Sum `i` is of `x[rows[indptr[i]:indptr[i + 1]]]`. Each term is scaled `by` what is given."""
+    out = buffers.empty(len(indptr) - 1, x.shape[1], dtype=dtype)
+    scales = or_ones(by_sum), or_ones(by_row), _ONES, or_ones(by_entry)
+    threads.over_ranges(_aggregate, indptr, x.shape[1], indptr, rows, _NO_ROWS, *scales, x, out)
+    return out
+
+
 @kernel
 def _aggregate(
     start: int,
@@ -62,18 +78,22 @@ def _aggregate(
     x: Rows,
     out: Rows,
 ) -> None:
-    """Where `x` or `out` is twice as wide as the other, its right half is for the neighbours."""
+    """Where `x` or `out` is twice as wide as the other, its right half is for the neighbours.
+
+    A row of `out` has no own row where `own` is -1 or empty.
+    """
     width = min(x.shape[1], out.shape[1])
     kind, size, sums = kind_of(x), x.itemsize * width, np.empty(out.shape[1], np.float32)
     x_shift, out_shift = x.strides[0] - size, 4 * (out.shape[1] - width)
     rows, weights = np.empty(GROUP, np.int64), np.empty(GROUP, np.float32)
     last_edge = indptr[stop] - 1
     for i in range(start, stop):
-        coming = own[min(i + 2, stop - 1)]
-        if coming >= 0:
-            prefetch_row(address(x, coming), size)
-        rows[0], weights[0] = address(x, own[i]), own_scale[i]
-        count, add, target = int(own[i] >= 0), False, sum_address(out, i, sums)
+        count, add, target = 0, False, sum_address(out, i, sums)
+        if len(own):
+            coming = own[min(i + 2, stop - 1)]
+            if coming >= 0:
+                prefetch_row(address(x, coming), size)
+            rows[0], weights[0], count = address(x, own[i]), own_scale[i], int(own[i] >= 0)
         if out_shift:
             weighted_sum(target, rows, kind, weights, count, width, add)
             count = 0

@@ -1,7 +1,6 @@
 """`reference.attend`. Scores, softmax and sums are made while a destination's rows are in cache.
 
-Destination `i` has the *slots* from `indptr[i] + i` on: one for itself, then one for each edge.
-Heads go four at a time, one in each lane of a vector.
+`slots` says how they are laid out.
 """
 
 import numpy as np
@@ -11,8 +10,8 @@ from torch import Tensor
 from distgnn.ops import threads
 from distgnn.ops.block import Block
 from distgnn.ops.cpu import buffers
-from distgnn.ops.cpu.aggregation import AHEAD, or_ones
-from distgnn.ops.cpu.lanes import FLOAT, exp, if_positive, kind_of, load, store
+from distgnn.ops.cpu.aggregation import or_ones
+from distgnn.ops.cpu.lanes import FLOAT, if_positive, kind_of, load, store
 from distgnn.ops.cpu.simd import (
     head_dots,
     head_sums,
@@ -21,8 +20,9 @@ from distgnn.ops.cpu.simd import (
     sum_address,
     weighted_sum,
 )
+from distgnn.ops.cpu.slots import exponentials, most_slots, score_gradients, source
 from distgnn.ops.cpu.transpose import transposed
-from distgnn.ops.jit import Ints, Longs, Matrix, Rows, Vector, address, helper, kernel
+from distgnn.ops.jit import Ints, Longs, Matrix, Rows, Vector, address, kernel
 from distgnn.ops.reference import SLOPE
 
 
@@ -56,26 +56,6 @@ def backward(
     return d_x, d_src, d_dst
 
 
-@helper
-def _longest(indptr: Longs, start: int, stop: int) -> int:
-    longest = 0
-    for i in range(start, stop):
-        longest = max(longest, indptr[i + 1] - indptr[i])
-    return longest
-
-
-@helper
-def _source(k: int, i: int, indptr: Longs, indices: Ints, own: Ints, x: Rows) -> int:
-    """The address of the row in destination `i`'s slot `k`. A later slot's is prefetched."""
-    if k:
-        edge = indptr[i] + k - 1
-        row, coming = indices[edge], indices[min(edge + AHEAD, len(indices) - 1)]
-    else:
-        row, coming = own[i], own[min(i + 2, len(own) - 1)]
-    prefetch_row(address(x, coming), x.strides[0])
-    return address(x, row)
-
-
 @kernel
 def _attend(
     start: int,
@@ -93,7 +73,7 @@ def _attend(
 ) -> None:
     (heads, width), kind = a_src.shape, kind_of(x)
     step = x.itemsize * width if x.shape[1] > width else 0
-    room = _longest(indptr, start, stop) + 1
+    room = most_slots(indptr, start, stop)
     rows, sums = np.empty(room, np.int64), np.empty(out.shape[1], np.float32)
     scores, weights = np.empty((room, 4), np.float32), np.empty((room, 4), np.float32)
     for i in range(start, stop):
@@ -101,22 +81,13 @@ def _attend(
         for head in range(0, heads, 4):
             used, itself = heads - head, address(x, own[i]) + head * step
             offset = head_dots(itself, kind, step, address(a_dst, head), FLOAT, used, width)
-            top = total = load(0, 0, 4, FLOAT)
             for k in range(count):
-                rows[k] = _source(k, i, indptr, indices, own, x) + head * step
+                rows[k] = source(k, i, indptr, indices, own, x) + head * step
                 score = offset + head_dots(
                     rows[k], kind, step, address(a_src, head), FLOAT, used, width
                 )
-                score = if_positive(score, score, score * SLOPE)
-                store(address(scores, k), 4, score)
-                top = if_positive(score - top, score, top) if k else score
-            for k in range(count):
-                times = stands_for[i] if k else np.float32(1)
-                if k and len(edge_weights):
-                    times *= edge_weights[indptr[i] + k - 1]
-                weight = exp(load(address(scores, k), 4, 4, FLOAT) - top) * times
-                store(address(weights, k), 4, weight)
-                total = total + weight
+                store(address(scores, k), 4, if_positive(score, score, score * SLOPE))
+            total = exponentials(i, indptr, stands_for, edge_weights, scores, weights)
             for k in range(count):
                 weight = load(address(weights, k), 4, 4, FLOAT) / total
                 store(address(weights, k), 4, weight)
@@ -147,27 +118,16 @@ def _by_destination(
     heads, kind = alpha.shape[1], kind_of(x)
     width = grad.shape[1] // heads
     step = x.itemsize * width if x.shape[1] > width else 0
-    room = _longest(indptr, start, stop) + 1
+    room = most_slots(indptr, start, stop)
     rows, weights = np.empty(room, np.int64), np.empty((room, 4), np.float32)
     d_a = np.zeros((2 * heads, width), np.float32)
     for i in range(start, stop):
-        count, slot = indptr[i + 1] - indptr[i] + 1, indptr[i] + i
+        count = indptr[i + 1] - indptr[i] + 1
         for head in range(0, heads, 4):
-            used, parts = heads - head, address(grad, i) + grad.itemsize * width * head
-            mean = total = load(0, 0, 4, FLOAT)
-            for k in range(count):
-                rows[k] = _source(k, i, indptr, indices, own, x) + head * step
-                d_weight = head_dots(rows[k], kind, step, parts, kind_of(grad), used, width)
-                store(address(weights, k), 4, d_weight)
-                signed = load(address(alpha, slot + k) + 4 * head, used, 4, FLOAT)
-                mean = mean + if_positive(signed, signed, signed * -1.0) * d_weight
-            for k in range(count):
-                signed = load(address(alpha, slot + k) + 4 * head, used, 4, FLOAT)
-                change = load(address(weights, k), 4, 4, FLOAT) - mean
-                change = change * if_positive(signed, signed, signed * -SLOPE)
-                store(address(weights, k), 4, change)
-                store(address(d_score, slot + k) + 4 * head, used, change)
-                total = total + change
+            used = heads - head
+            total = score_gradients(
+                i, head, indptr, indices, own, x, grad, alpha, d_score, rows, weights
+            )
             head_sums(address(d_a, head), rows, kind, step, weights, count, used, width, True)
             store(address(d_own, i) + 4 * head, used, total)
             store(address(weights, 0), 4, total)
@@ -194,7 +154,7 @@ def _by_source(
 ) -> None:
     heads, width = a_src.shape
     sliced = d_x.shape[1] > width
-    room = (_longest(indptr, start, stop) + 1) * heads
+    room = most_slots(indptr, start, stop) * heads
     rows, weights = np.empty(room, np.int64), np.empty(room, np.float32)
     vectors, factors = np.empty(2 * heads, np.int64), np.empty(2 * heads, np.float32)
     sums = np.empty(d_x.shape[1], np.float32)
