@@ -186,6 +186,35 @@ def if_positive(context: Any, lanes: Any, then: Any, otherwise: Any) -> Any:
 
 
 @intrinsic
+def keep_larger(context: Any, top: Any, marks: Any, lanes: Any, mark: Any) -> Any:
+    """`top` and `marks`, with `lanes` and `mark` put in wherever `lanes` is larger or NaN.
+
+    Marks are the low 32 bits of integers, and take no arithmetic.
+    """
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        larger = builder.fcmp_ordered(">", args[2], args[0])
+        wins = builder.or_(larger, builder.fcmp_unordered("uno", args[2], args[2]))
+        bits = _spread(builder, builder.bitcast(builder.trunc(args[3], _WORD), _FLOAT), lanes.count)
+        kept = builder.select(wins, args[2], args[0]), builder.select(wins, bits, args[1])
+        return context.make_tuple(builder, signature.return_type, kept)
+
+    return types.UniTuple(lanes, 2)(lanes, lanes, lanes, types.int64), build
+
+
+@intrinsic
+def if_marked(context: Any, marks: Any, mark: Any, lanes: Any) -> Any:
+    """`lanes` wherever `keep_larger` left `mark` in `marks`, and 0 elsewhere."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        wanted = _spread(builder, builder.trunc(args[1], _WORD), lanes.count)
+        same = builder.icmp_signed("==", builder.bitcast(args[0], wanted.type), wanted)
+        return builder.select(same, args[2], lanes.vector(None))
+
+    return lanes(lanes, types.int64, lanes), build
+
+
+@intrinsic
 def exp(context: Any, lanes: Any) -> Any:
     """Of values up to 0, to within a few roundings. Those below -80 count as -80."""
 
