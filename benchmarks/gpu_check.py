@@ -36,11 +36,11 @@ def training(gpu: Trainer, cpu: Trainer) -> Record:
     """The first batches, losses and gradients. The weights stay as they are."""
     same, losses, gradients = True, [], []
     batches = (trainer.feed.batches(trainer.feed.steps(1)[:STEPS], 0) for trainer in (gpu, cpu))
-    for (seeds, found), (_, expected) in zip(*batches, strict=True):
+    for (share, found), (_, expected) in zip(*batches, strict=True):
         same &= all(map(_same_edges, found.blocks, expected.blocks))
         loss, wanted = (
-            float(gpu.gradients(seeds, found)[0]),
-            float(cpu.gradients(seeds, expected)[0]),
+            float(gpu.gradients(share, found)[0]),
+            float(cpu.gradients(share, expected)[0]),
         )
         losses.append(abs(loss / wanted - 1))
         gradients.append(_difference(_gradients(gpu), _gradients(cpu)))
@@ -52,7 +52,7 @@ def inference(gpu: Trainer, cpu: Trainer) -> Record:
     """The output for the validation nodes, from all of their neighbours."""
 
     def output(trainer: Trainer) -> Tensor:
-        nodes, layers = trainer.task.examples("valid"), len(trainer.model.layers)
+        nodes, layers = trainer.graph.nodes_in("valid"), len(trainer.model.layers)
         pieces = Inference(trainer.graph, nodes, layers).run(trainer.model, "Checking")
         return torch.cat([piece.output for piece in pieces])
 

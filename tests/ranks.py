@@ -91,7 +91,9 @@ def two():
 
 def train_with_ddp_alone(*args, **options):
     """A lone worker has no use for DDP. Told that it has company, it doubles its gradients."""
-    company = SimpleNamespace(size=two, combine=group.combine, total=group.total)
+    company = SimpleNamespace(
+        size=two, combine=group.combine, total=group.total, from_all=group.from_all
+    )
     with mock.patch("distgnn.training.trainer.group", company):
         return distgnn.train(*args, **options)
 

@@ -13,7 +13,7 @@ def pairs(store: Store, table: pa.Table) -> Pairs:
     """With their scaled features, if edges have any."""
     src, dst = (torch.tensor(table[name].to_numpy()) for name in ("src", "dst"))
     described = store.manifest.edge_features
-    return Pairs(src, dst, described and torch.from_numpy(scaled_rows(table, described)))
+    return Pairs(src, dst, torch.from_numpy(scaled_rows(table, described)) if described else None)
 
 
 def graph_starts(table: pa.Table) -> Tensor:
