@@ -82,6 +82,13 @@ def select(graph: Adjacency, rows: Ints, new_id: Ints) -> Adjacency:
     return Adjacency(indptr, indices[: indptr[-1]])
 
 
+def among(graph: Adjacency, members: Ints) -> Adjacency:
+    """The subgraph of an unweighted graph's `members`, numbered as they are listed."""
+    local = np.full(graph.nodes, -1, np.int32)
+    local[members] = np.arange(len(members))
+    return select(graph, members, local)
+
+
 def heaviest(graph: Adjacency, count: int) -> Adjacency:
     """Keep the edges that are among the `count` heaviest of either end."""
     indptr = np.zeros_like(graph.indptr)

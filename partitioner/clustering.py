@@ -40,6 +40,12 @@ def shard_clusters(clusters: int, shards: int) -> Longs:
     return np.diff(np.arange(shards + 1) * clusters // shards)
 
 
+def members_of(part: Ints) -> list[Ints]:
+    """The nodes of each part, ascending."""
+    order = np.argsort(part, kind="stable").astype(np.int32)
+    return np.split(order, np.bincount(part).cumsum()[:-1])
+
+
 def cluster(
     graph: Adjacency, train: Flags, shards: int, clusters: int, seed: int, plain: bool = False
 ) -> Ints:
@@ -60,9 +66,7 @@ def cluster(
 
     def cut_shard(number: int) -> None:
         members = by_shard[number]
-        local = np.full(graph.nodes, -1, np.int32)
-        local[members] = np.arange(len(members))
-        inner, even = adjacency.select(graph, members, local), np.ones(shares[number], np.int64)
+        inner, even = adjacency.among(graph, members), np.ones(shares[number], np.int64)
         bounds = _bounds(loads[members], even, CLUSTER_SLACK)
         part = cut(inner, loads[members], even, bounds, 1 + number)
         result[members] = shares[:number].sum() + part
@@ -75,8 +79,7 @@ def cluster(
             children.put(stack.enter_context(Child("METIS")))
         shard = cut(graph, loads, shares, _bounds(loads, shares, SHARD_SLACK), 0)
         advance(shards)
-        order = np.argsort(shard, kind="stable").astype(np.int32)
-        by_shard = np.split(order, np.bincount(shard).cumsum()[:-1])
+        by_shard = members_of(shard)
         for _ in pool.map(cut_shard, range(shards)):
             advance(1)
     return result

@@ -1,73 +1,104 @@
-"""What is fitted on a graph's nodes before they are stored: the scaling, and a split."""
+"""Fits the scaling of the features of nodes, or of edges."""
 
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from distgnn import progress
 from distgnn.errors import UserError
-from distgnn.ops import hashing
-from distgnn.ops.jit import Ints, Longs
-from distgnn.partitioner.sources.source import Features, Source
+from distgnn.ops.jit import Flags
+from distgnn.partitioner import inductive, streams
+from distgnn.partitioner.sources.source import Features
 from distgnn.partitioner.sources.tables import listing
-from distgnn.store import structure
-from distgnn.store.encoding import Encoding
-from distgnn.store.format import SPLITS
 from distgnn.store.scaling import SPARSE, Rows, Scaling, Survey
 
-HELD_OUT = 0.2
-"""The share of labelled nodes for validation, and again for testing, where no split is given."""
 MAX_FEATURES = 1 << 24
+MAX_EDGE_FEATURES = 4096
+"""They are stored dense, and in both directions."""
 WIDE = 8192
 """Features that are mostly zeros are stored sparse from this width on."""
 LARGE = 1024, 1 << 28
 """And from this width on, if they are so many values in all."""
-PIECE_ROWS = 1 << 17
 
 
-def structural(ids: pa.Array, indptr: Longs, indices: Ints) -> Features:
-    """For a graph that has no features."""
-    found = structure.rows(ids, indptr, indices, np.diff(indptr))
+@dataclass(frozen=True)
+class Fitted:
+    """
+    Attributes:
+        features: those to store.
+        size: the bytes of the rows that the `scaling` was fitted on.
+        entries: the nonzero features of all rows, if only those are to be stored.
+    """
 
-    def stream() -> Iterator[Rows]:
-        return (found[start : start + PIECE_ROWS] for start in range(0, len(found), PIECE_ROWS))
+    features: Features
+    scaling: Scaling
+    size: int
+    entries: int | None = None
 
-    name = structure.NAME
-    return Features(((name, structure.WIDTH),), stream, {name: Encoding("structure")})
+    @property
+    def inputs(self) -> dict[str, Any]:
+        """The fields of an `Inputs`."""
+        columns, encodings = list(self.features.columns), dict(self.features.encodings)
+        return {"feature_columns": columns, "encodings": encodings, "scaling": self.scaling}
+
+    def with_edge_factor(self, factor: float | None) -> Self:
+        return replace(self, scaling=replace(self.scaling, edge=factor))
 
 
-def fit_features(features: Features, nodes: int) -> dict[str, Any]:
-    """The manifest's fields about them. This also finds any bad value."""
-    if (width := features.width) > MAX_FEATURES:
+def check_widths(of_nodes: Features, of_edges: Features = Features()) -> None:  # noqa: B008
+    if of_nodes.width > MAX_FEATURES:
         raise UserError(
-            f"The features have {width:,} dimensions, past the limit of {MAX_FEATURES:,}. "
+            f"The features have {of_nodes.width:,} dimensions, past the limit of {MAX_FEATURES:,}. "
             "Hash them into fewer, or choose others with --features."
         )
+    if of_edges.width > MAX_EDGE_FEATURES:
+        raise UserError(
+            f"The edge features have {of_edges.width:,} dimensions, past the limit of "
+            f"{MAX_EDGE_FEATURES:,}. Hash them into fewer, or choose others with --edge-features."
+        )
 
-    def pieces() -> Iterator[Rows]:
-        with progress.bar("Checking features", nodes) as advance:
+
+def of_nodes(features: Features, nodes: int, seen: Flags | None = None) -> Fitted | None:
+    """None if there are no features. Any bad value is found, in rows that are not `seen` too."""
+    return _fit(features, nodes, seen, on_edges=False)
+
+
+def of_edges(features: Features, edges: int, seen: Flags | None) -> Fitted | None:
+    """Likewise, on the rows given. They are never stored sparse."""
+    return _fit(features, edges, seen, on_edges=True)
+
+
+def _fit(given: Features, rows: int, seen: Flags | None, on_edges: bool) -> Fitted | None:
+    features = given if seen is None else inductive.known_features(given, seen)
+    if not (width := features.width):
+        return None
+
+    def every_row() -> Iterator[Rows]:
+        with progress.bar("Checking " + "edge " * on_edges + "features", rows) as advance:
             for piece in features.stream():
                 yield piece
                 advance(piece.shape[0])
 
+    def pieces() -> Iterator[Rows]:
+        if seen is None:
+            return every_row()
+        return streams.chosen(features._replace(stream=every_row), seen)
+
     survey = Survey(pieces(), width)
-    wide = width >= WIDE or (width >= LARGE[0] and nodes * width >= LARGE[1])
-    sparse = wide and survey.entries <= SPARSE * nodes * width
+    values = width * (rows if seen is None else int(seen.sum()))
+    wide = width >= WIDE or (width >= LARGE[0] and values >= LARGE[1])
+    sparse = wide and not on_edges and survey.entries <= SPARSE * values
     scaling = Scaling.fit(survey, pieces, drop_unused=sparse)
-    _report(scaling, features)
-    return {
-        "feature_columns": list(features.columns),
-        "encodings": dict(features.encodings),
-        "scaling": scaling,
-        "entries": survey.entries if sparse else None,
-    }
+    _report(scaling, features, "edge " * on_edges + "dimensions")
+    if not sparse:
+        return Fitted(features, scaling, 4 * values)
+    entries = survey.entries if seen is None else sum(int((p != 0).sum()) for p in every_row())
+    return Fitted(features, scaling, 8 * survey.entries, entries)
 
 
-def _report(scaling: Scaling, features: Features) -> None:
+def _report(scaling: Scaling, features: Features, dimensions: str) -> None:
     kept = np.array(scaling.kept or range(features.width))
     ends = np.cumsum([width for _, width in features.columns])
     owners = np.unique(ends.searchsorted(kept[[place for place, _ in scaling.logs]], "right"))
@@ -81,48 +112,4 @@ def _report(scaling: Scaling, features: Features) -> None:
     }
     parts = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
     tails = f"; logarithms are taken first of the long-tailed {names}" if names else ""
-    progress.say(f"Scaling of {features.width:,} dimensions: {parts}{tails}")
-
-
-def choose_split(source: Source, seed: int) -> NDArray[np.int8]:
-    """Each node's split. A node with no label is in none."""
-    split = np.full(len(source.ids), -1, np.int8)
-    if source.labels is None:
-        progress.say("There are no labels. To train, give --nodes with a `label` column")
-        return split
-    labelled = np.flatnonzero(source.labels.is_valid())
-    if (classes := pc.count_distinct(source.labels).as_py()) > max(20, len(labelled) / 2):
-        progress.say(
-            f"{len(labelled):,} nodes have {classes:,} distinct labels, and each will be a class. "
-            "If they are amounts or ids, name another column with --label"
-        )
-    if source.split is not None:
-        split[labelled] = source.split[labelled]
-        sizes = (f"{np.count_nonzero(split == k):,} {name}" for k, name in enumerate(SPLITS))
-        progress.say(f"Split: {', '.join(sizes)}")
-        if dropped := np.count_nonzero(split != source.split):
-            progress.say(f"{dropped:,} nodes have a split but no label, and are left out of it")
-        return split
-    split[labelled] = drawn_split(labelled, seed)
-    return split
-
-
-def drawn_split(nodes: NDArray[np.intp], seed: int) -> NDArray[np.int8]:
-    order = np.argsort(hashing.draw(hashing.key(seed, hashing.Purpose.SPLIT), nodes))
-    held, split = int(HELD_OUT * len(nodes)), np.empty(len(nodes), np.int8)
-    counts = [len(nodes) - 2 * held, held, held]
-    split[order] = np.repeat([0, 1, 2], counts)
-    sizes = ", ".join(f"{count:,} {name}" for count, name in zip(counts, SPLITS, strict=True))
-    progress.say(f"No split is given, so one is drawn with seed {seed}: {sizes}")
-    return split
-
-
-def count_labels(
-    source: Source, split: NDArray[np.int8], cluster: NDArray[np.int32]
-) -> dict[str, Any]:
-    """The manifest's fields about labels and splits."""
-    return {
-        "cluster_train": np.bincount(cluster[split == 0], minlength=cluster.max() + 1).tolist(),
-        "splits": {name: int((split == number).sum()) for number, name in enumerate(SPLITS)},
-        "classes": 0 if source.labels is None else pc.count_distinct(source.labels).as_py(),
-    }
+    progress.say(f"Scaling of {features.width:,} {dimensions}: {parts}{tails}")

@@ -11,17 +11,34 @@ PLAIN_EDGE = 150
 """For each edge, if METIS gets the whole graph."""
 WEIGHT, STRUCTURE = 12, 400
 """More for each edge that has a weight, and for each node of a `bare` graph, with no features."""
+PAIR, MEANS, INDUCTIVE = 70, 45, 10
+"""More for each edge: to sort it and draw its split, if edges are examples; to find the rows that
+a stored edge stands for, if edges have features; and for the seen subgraph."""
+
+
+def edge_data(width: int, pairs: bool) -> int:
+    """More for each edge that has `width` features, or is among the `pairs`."""
+    return 4 * width + max(MEANS * bool(width), PAIR * pairs)
 
 
 def check(
-    nodes: int, edges: int, plain: bool = False, weighted: bool = False, bare: bool = False
+    nodes: int,
+    edges: int,
+    plain: bool = False,
+    weighted: bool = False,
+    bare: bool = False,
+    more: int = 0,
 ) -> None:
-    """The counts may be of the part that has been read so far."""
+    """The counts may be of the part that has been read so far. Each edge takes `more` bytes."""
     needed = BASE + NODE * nodes + (PLAIN_EDGE if plain else EDGE) * edges
     needed += WEIGHT * edges * weighted + STRUCTURE * nodes * bare
-    if needed > (limit := budget.limit()):
+    if (total := needed + more * edges) > (limit := budget.limit()):
+        way_out = "Run `partition` on a larger one."
+        if plain:
+            way_out = "Leave out --plain-metis."
+        elif needed + INDUCTIVE * edges <= limit:
+            way_out = "Give the edges fewer features or labels, or use a larger machine."
         raise UserError(
-            f"Partitioning {edges:,} edges needs about {decimal(needed)} or more, and this machine "
-            f"allows {decimal(limit)}. "
-            + ("Leave out --plain-metis." if plain else "Run `partition` on a larger one.")
+            f"Partitioning {edges:,} edges needs about {decimal(total)} or more, and this machine "
+            f"allows {decimal(limit)}. {way_out}"
         )

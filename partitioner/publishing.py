@@ -11,11 +11,13 @@ from distgnn.errors import UserError
 from distgnn.folders import cache_folder, contents, entries, put, write
 from distgnn.locks import sole_writer
 from distgnn.objects import Place
-from distgnn.store.format import MANIFEST, SHARD_FILE, TABLES, Manifest, is_store
+from distgnn.store.format import EXAMPLES, MANIFEST, SHARD_FILE, TABLES, Manifest, is_store
+
+FOLDERS = (*TABLES, *EXAMPLES.values())
 
 
 def _shard_files(out: Place) -> set[str]:
-    found = ((table, path.name) for table in TABLES for path in entries(out / table))
+    found = ((table, path.name) for table in FOLDERS for path in entries(out / table))
     return {f"{table}/{name}" for table, name in found if SHARD_FILE.fullmatch(name)}
 
 
@@ -25,7 +27,7 @@ def staging(out: Place, overwrite: bool) -> Iterator[Path]:
     with sole_writer(out):
         if not is_store(out):
             # Shard files with no manifest are what a killed job left.
-            tables = {name for name in TABLES if (out / name).is_dir()}
+            tables = {name for name in FOLDERS if (out / name).is_dir()}
             inner = {f"{table}/{name}" for table in tables for name in contents(out / table)}
             if foreign := (contents(out) | inner) - tables - _shard_files(out):
                 raise UserError(
@@ -55,3 +57,6 @@ def publish(staged: Path, out: Place, manifest: Manifest) -> None:
     write(out / MANIFEST, manifest.to_json().encode())
     for old in _shard_files(out) - {file.path for file in manifest.files}:
         (out / old).unlink()
+    for folder in (out / name for name in EXAMPLES.values()):
+        if isinstance(folder, Path) and folder.is_dir() and not entries(folder):
+            folder.rmdir()

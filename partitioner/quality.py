@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from distgnn.store.format import Store
+from distgnn.store.format import EXAMPLES, Manifest, Store
 
 
 def describe(store: Store) -> dict[str, Any]:
@@ -37,6 +37,7 @@ def describe(store: Store) -> dict[str, Any]:
         "features": manifest.features,
         "classes": manifest.classes,
         "splits": manifest.splits,
+        **_optional(manifest),
         "shards": len(manifest.shards),
         "clusters": len(manifest.cluster_sizes),
         "shard_cut": manifest.shard_cut,
@@ -49,3 +50,20 @@ def describe(store: Store) -> dict[str, Any]:
         "fingerprint": store.fingerprint,
         "by_shard": by_shard,
     }
+
+
+def _optional(manifest: Manifest) -> dict[str, Any]:
+    """What only some stores have."""
+    found: dict[str, Any] = {}
+    if "label" in manifest.columns["nodes"]:
+        found["label_kind"] = manifest.label_kind
+    if manifest.cluster_seen is not None:
+        found |= {"inductive": True, "seen_nodes": sum(manifest.cluster_seen)}
+    if manifest.edge_features:
+        found["edge_features"] = manifest.edge_features.features
+    for key, table in manifest.examples.items():
+        about: dict[str, Any] = {"rows": table.file.rows}
+        if table.labelling:
+            about |= {"label_kind": table.labelling.kind, "classes": table.labelling.outputs}
+        found[EXAMPLES[key]] = about | {"splits": table.splits, "drawn": table.drawn}
+    return found

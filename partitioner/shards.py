@@ -1,4 +1,4 @@
-"""Writes the Parquet files of a store."""
+"""Writes the node and edge tables of a store."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -10,20 +10,16 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from distgnn import progress
-from distgnn.ops.jit import Ints, Longs, Vector
+from distgnn.ops.jit import Flags, Ints, Longs
 from distgnn.ops.ranges import ranges, spans
-from distgnn.partitioner import adjacency
-from distgnn.partitioner.adjacency import Adjacency
+from distgnn.partitioner import adjacency, parquet, streams
+from distgnn.partitioner.edge_features import Means
 from distgnn.partitioner.sources.source import Features, Source
-from distgnn.store.format import SPLITS, File, file_checksum
-
-GROUP_BYTES = 1 << 25
-"""The features and ids in a row group, which is what a writer or reader holds at a time."""
-GROUP_ROWS = 1 << 21
+from distgnn.partitioner.topology import Topology
+from distgnn.store.format import File
 
 
 @dataclass(frozen=True)
@@ -42,9 +38,20 @@ class Placement:
     cluster: Ints
     shard_starts: Longs
 
+    def shard_clusters(self) -> Longs:
+        """How many clusters each shard has."""
+        return np.diff([*self.cluster[self.shard_starts[:-1]], self.cluster[-1] + 1])
 
-def place(cluster: Ints, shard_clusters: Longs) -> Placement:
-    position = np.argsort(cluster, kind="stable").astype(np.int32)
+    def count(self, chosen: Flags | None = None) -> list[int]:
+        """Each cluster's nodes, or those that are `chosen` by position."""
+        clusters = self.cluster if chosen is None else self.cluster[chosen[self.position]]
+        return np.bincount(clusters, minlength=self.cluster[-1] + 1).tolist()
+
+
+def place(cluster: Ints, shard_clusters: Longs, rank: NDArray[Any] | None = None) -> Placement:
+    """Within a cluster nodes go by `rank`, and then by position."""
+    order = np.argsort(cluster, kind="stable") if rank is None else np.lexsort((rank, cluster))
+    position = order.astype(np.int32)
     stored_id = np.empty_like(position)
     stored_id[position] = np.arange(len(position))
     ascending = cluster[position]
@@ -53,32 +60,38 @@ def place(cluster: Ints, shard_clusters: Longs) -> Placement:
 
 
 def write_edges(
-    folder: Path, graph: Adjacency, weights: Vector | None, placement: Placement
-) -> tuple[list[File], float, float]:
-    """Also returns the shard cut and the cluster cut."""
+    folder: Path, topology: Topology, means: Means | None, placement: Placement
+) -> tuple[list[File], dict[str, Any]]:
+    """Also returns the manifest's fields about the cuts."""
+    graph, weights = topology
     degree = np.diff(graph.indptr)[placement.position]
-    cut = np.zeros(2)
+    cut, rows = np.zeros(2), parquet.group_rows(4 * means.width if means else 0)
 
     def tables(start: int, stop: int) -> Iterator[pa.Table]:
-        for first, last in ranges(degree[start:stop], GROUP_ROWS):
+        for first, last in ranges(degree[start:stop], rows):
             nodes = slice(start + first, start + last)
             src = adjacency.select(graph, placement.position[nodes], placement.stored_id).indices
             dst = np.arange(nodes.start, nodes.stop, dtype=np.int32).repeat(degree[nodes])
-            keys, rest = dst.astype(np.int64) << 32 | src, {}
-            if weights is not None:
-                given = weights[spans(graph.indptr, placement.position[nodes])]
-                rest["weight"] = given[np.argsort(keys)]
+            keys, places = dst.astype(np.int64) << 32 | src, np.empty(0, np.int64)
+            if weights is not None or means:
+                places = spans(graph.indptr, placement.position[nodes])[np.argsort(keys)]
             src = np.sort(keys).astype(np.int32)
             across = placement.cluster[src] != placement.cluster[nodes].repeat(degree[nodes])
             cut[:] += np.count_nonzero((src < start) | (src >= stop)), np.count_nonzero(across)
-            yield pa.table({"src": src, "dst": dst, **rest})
+            # A hub's edges are cut up, since with features they may take any amount of memory.
+            for part in parquet.slices(len(src), 2 * rows):
+                columns: dict[str, Any] = {"src": src[part], "dst": dst[part]}
+                if weights is not None:
+                    columns["weight"] = weights[places[part]]
+                if means:
+                    columns["features"] = parquet.vectors(means.at(places[part]))
+                yield pa.table(columns)
             advance(len(src))
 
     with progress.bar("Writing edges", len(graph.indices)) as advance:
-        encoding = dict.fromkeys(("src", "dst"), "DELTA_BINARY_PACKED")
-        files = _write(folder, "edges", placement, tables, [], column_encoding=encoding)
+        files = _write(folder, "edges", placement, tables, [])
     shard_cut, cluster_cut = (cut / max(len(graph.indices), 1)).tolist()
-    return files, shard_cut, cluster_cut
+    return files, {"shard_cut": shard_cut, "cluster_cut": cluster_cut}
 
 
 def write_nodes(
@@ -92,7 +105,7 @@ def write_nodes(
     """`degrees` are further columns. Given their `entries`, only nonzero features are written."""
     nodes, features = len(split), source.features
     size = source.ids.nbytes + (4 * features.width * nodes if entries is None else 8 * entries)
-    rows = max(1, min(GROUP_ROWS, GROUP_BYTES // (size // nodes + 1)))
+    rows = parquet.group_rows(size // nodes)
     shards = pairwise(placement.shard_starts)
     starts = np.concatenate([*(np.arange(*shard, rows) for shard in shards), [nodes]])
 
@@ -101,13 +114,13 @@ def write_nodes(
             at = placement.position[first:last]
             columns = {
                 "node": np.arange(first, last, dtype=np.int32),
-                "id": _take(source.ids, at),
+                "id": parquet.take(source.ids, at),
                 "cluster": placement.cluster[first:last],
                 **{name: values[at] for name, values in degrees.items()},
-                "split": pa.array(SPLITS).take(pa.array(split[at], mask=split[at] < 0)),
+                "split": parquet.split_names(split[at]),
             }
             if source.labels is not None:
-                columns["label"] = _take(source.labels, at)
+                columns["label"] = parquet.take(source.labels, at)
             yield pa.table(columns | feature_columns(first, at))
             advance(len(at))
 
@@ -133,12 +146,12 @@ def _dealt(folder: Path, features: Features, starts: Longs, stored_id: Ints) -> 
         arrived = np.frombuffer(spool.read(4 * width * len(at)), np.float32)
         rows = np.empty((len(at), width), np.float32)
         rows[np.argsort(at)] = arrived.reshape(-1, width)
-        return {"features": pa.FixedSizeListArray.from_arrays(rows.ravel(), width)}
+        return {"features": parquet.vectors(rows)}
 
     with tempfile.TemporaryFile(dir=folder) as spool:
         done, ends = 0, starts[:-1].copy()
         with progress.bar("Sorting features", len(stored_id)) as advance:
-            for piece in _dense(features):
+            for piece in streams.dense(features):
                 group = np.searchsorted(starts, stored_id[done : done + len(piece)], "right")
                 order = np.argsort(group, kind="stable")
                 groups, firsts = np.unique(group[order] - 1, return_index=True)
@@ -149,15 +162,6 @@ def _dealt(folder: Path, features: Features, starts: Longs, stored_id: Ints) -> 
                 done += len(piece)
                 advance(len(piece))
         yield columns
-
-
-def _dense(features: Features) -> Iterator[NDArray[np.float32]]:
-    step = max(1, GROUP_BYTES // (4 * features.width))
-    for piece in features.stream():
-        if isinstance(piece, np.ndarray):
-            yield piece
-        else:
-            yield from (piece[k : k + step].toarray() for k in range(0, piece.shape[0], step))
 
 
 @contextmanager
@@ -175,35 +179,13 @@ def _sparse(features: Features) -> Iterator[Arranged]:
     yield columns
 
 
-def _take(values: pa.Array, rows: Ints) -> pa.Array:
-    """Text gets the type that Parquet readers give it by default, so that users' joins match."""
-    taken = values.take(rows)
-    return taken.cast(pa.string()) if taken.type == pa.large_string() else taken
-
-
 def _write(
     folder: Path,
     name: str,
     placement: Placement,
     tables: Callable[[int, int], Iterator[pa.Table]],
     repetitive: list[str],
-    **settings: Any,
 ) -> list[File]:
     """Write a file for each shard, from the `tables` of its range of stored ids."""
-    files, path = [], folder / name / "next"
-    path.parent.mkdir()
-    for number, shard in enumerate(pairwise(placement.shard_starts.tolist())):
-        pieces, rows = tables(*shard), 0
-        table = next(pieces)
-        described = [column for column in table.column_names if not column.startswith("feature")]
-        with pq.ParquetWriter(
-            path, table.schema, use_dictionary=repetitive, write_statistics=described, **settings
-        ) as writer:
-            while table is not None:
-                writer.write_table(table, GROUP_ROWS * 2)
-                rows, table = rows + len(table), next(pieces, None)
-        checksum = file_checksum(path)
-        final = f"{name}/{number:05}-{checksum[:12]}.parquet"
-        files.append(File(final, rows, path.stat().st_size, checksum))
-        path.rename(folder / final)
-    return files
+    shards = enumerate(pairwise(placement.shard_starts.tolist()))
+    return [parquet.write(folder, name, k, tables(*shard), repetitive) for k, shard in shards]

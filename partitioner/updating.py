@@ -9,15 +9,23 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from distgnn import progress
 from distgnn.errors import UserError
 from distgnn.objects import Place
 from distgnn.ops import threads
-from distgnn.ops.jit import Ints
-from distgnn.partitioner import fitting, publishing, shards, sources
+from distgnn.ops.jit import Flags, Ints
+from distgnn.partitioner import (
+    featureless,
+    fitting,
+    inductive,
+    parquet,
+    publishing,
+    shards,
+    sources,
+    splitting,
+)
 from distgnn.partitioner.options import UpdateOptions
 from distgnn.partitioner.sources.ids import Index, Unknown, keys_of
 from distgnn.partitioner.sources.nodes import Nodes
@@ -43,12 +51,12 @@ def update(folder: Place, out: Place, options: UpdateOptions, held: dict[str, An
         ]
         if not changed:
             raise UserError("--nodes has no features, labels or split. Name them, as with --label.")
-        source, stored_id = _merged(store, old, given, options.seed)
-        fitted: dict[str, Any] = {"entries": manifest.entries}
+        source, stored_id, seen = _merged(store, old, given, options.seed)
         if given.features.columns:
-            fitted = fitting.fit_features(given.features, manifest.nodes)
-            fitted["scaling"] = replace(fitted["scaling"], edge=manifest.scaling.edge)
-        split = fitting.choose_split(source, options.seed)
+            fitted = _refitted(given.features, manifest, seen)
+            source = replace(source, features=fitted.features)
+            manifest = replace(manifest, entries=fitted.entries, **fitted.inputs)
+        split = splitting.of_nodes(source, options.seed)
         progress.say(f"Replacing the {' and the '.join(changed)}")
 
         cluster, position = old["cluster"].to_numpy(), stored_id.argsort().astype(np.int32)
@@ -56,21 +64,34 @@ def update(folder: Place, out: Place, options: UpdateOptions, held: dict[str, An
         degrees: dict[str, Any] = {
             n: old[n].to_numpy()[stored_id] for n in ("degree", "strength") if n in columns
         }
-        files = shards.write_nodes(staged, source, split, degrees, fitted["entries"], placement)
-        (staged / "edges").mkdir()
-        for shard in manifest.shards:
-            with store.verified(shard.edges) as path:
-                shutil.copyfile(path, staged / shard.edges.path)
+        files = shards.write_nodes(staged, source, split, degrees, manifest.entries, placement)
+        _copy_other_tables(store, staged)
         updated = replace(
             manifest,
             version=VERSION,
-            columns=manifest.columns | {"nodes": pq.read_schema(staged / files[0].path).names},
+            columns=manifest.columns | parquet.columns(staged, files[0]),
             shards=[replace(s, nodes=file) for s, file in zip(manifest.shards, files, strict=True)],
             names=manifest.names | _named(options),
-            **fitting.count_labels(source, split, cluster[stored_id]),
-            **fitted,
+            **splitting.counts(source, split, placement),
         )
         publishing.publish(staged, out, updated)
+
+
+def _refitted(features: Features, manifest: Manifest, seen: Flags | None) -> fitting.Fitted:
+    fitting.check_widths(features)
+    if not (fitted := fitting.of_nodes(features, manifest.nodes, seen)):
+        raise UserError(
+            "The store is inductive, and only its unseen nodes have values of the new features. "
+            "Name others with --features or, to keep the stored ones, add --features none."
+        )
+    return fitted.with_edge_factor(manifest.scaling.edge)
+
+
+def _copy_other_tables(store: Store, folder: Path) -> None:
+    for file in set(store.manifest.files) - {shard.nodes for shard in store.manifest.shards}:
+        (folder / file.path).parent.mkdir(exist_ok=True)
+        with store.verified(file) as path:
+            shutil.copyfile(path, folder / file.path)
 
 
 def _named(options: UpdateOptions) -> dict[str, str]:
@@ -94,7 +115,7 @@ def _read(
     given = sources.nodes_of(table, replace(options, **kept), held)
     asked = options.features or options.add_features or options.categories or "features" in held
     new = [name for name, _ in given.features.columns]
-    unlike = not manifest.structural and not dict(manifest.feature_columns).keys() & {*new}
+    unlike = not featureless.made(manifest) and not dict(manifest.feature_columns).keys() & {*new}
     if new and unlike and not asked and (given.labels is not None or given.split is not None):
         raise UserError(
             f"{found.path} also has the numeric column {new[0]!r}, which would replace all stored "
@@ -103,8 +124,10 @@ def _read(
     return given
 
 
-def _merged(store: Store, old: pa.Table, given: Nodes, seed: int) -> tuple[Source, Ints]:
-    """The nodes in the order in which their features stream, and the stored id of each."""
+def _merged(
+    store: Store, old: pa.Table, given: Nodes, seed: int
+) -> tuple[Source, Ints, Flags | None]:
+    """The nodes in the order in which their features stream, their stored ids, and the seen."""
     manifest, path = store.manifest, given.index.path
     ids = pa.chunked_array([keys_of(Cells(c, path, "id", 0)) for c in old["id"].chunks])
     unknown = Unknown(Index(ids.combine_chunks(), Path(store.folder.name)))
@@ -130,27 +153,40 @@ def _merged(store: Store, old: pa.Table, given: Nodes, seed: int) -> tuple[Sourc
     stored_id = listed if given.features.columns else np.arange(manifest.nodes, dtype=np.int32)
     old, row = old.take(stored_id), row[stored_id]
     features = Features(tuple(manifest.feature_columns), stored_features)
-    before = old["label"].combine_chunks() if manifest.classes else None
+    before = old["label"].combine_chunks() if "label" in old.column_names else None
     source = Source(
         old["id"].combine_chunks(),
         NO_EDGES,
         before if given.labels is None else given.labels.take(pa.array(row, mask=row < 0)),
         features=given.features if given.features.columns else features,
     )
-    if given.split is not None:
-        return replace(source, split=np.append(given.split, np.int8(-1))[row]), stored_id
-    if before is None:
-        return source, stored_id
+    seen = inductive.seen_in(manifest)
+    seen = None if seen is None else seen[stored_id]
     split = pc.index_in(old["split"], pa.array(SPLITS)).fill_null(-1).to_numpy().astype(np.int8)
-    return replace(source, split=_with_newly_labelled(split, source, before, seed)), stored_id
+    if given.split is not None:
+        new = np.append(given.split, np.int8(-1))[row]
+        if seen is not None and (((new > 0) == seen) | ((split >= 0) & (new != split))).any():
+            raise UserError(
+                f"{store.folder} is inductive, so its clusters and scaling follow from its split, "
+                "and a new one is given. Leave that out, or run `distgnn partition` again."
+            )
+        return replace(source, split=new), stored_id, seen
+    if source.labels is not None and (before is not None or seen is not None):
+        fresh = np.array(source.labels.is_valid()) & (before is None or np.array(before.is_null()))
+        source = replace(source, split=_with_newly_labelled(split, fresh, seen, seed))
+    return source, stored_id, seen
 
 
 def _with_newly_labelled(
-    split: NDArray[np.int8], source: Source, before: pa.Array, seed: int
+    split: NDArray[np.int8], fresh: Flags, seen: Flags | None, seed: int
 ) -> NDArray[np.int8]:
-    assert source.labels is not None
-    fresh = np.flatnonzero(pc.and_(source.labels.is_valid(), before.is_null()))
-    if len(fresh):
-        progress.say(f"{len(fresh):,} nodes have a label for the first time")
-        split[fresh] = fitting.drawn_split(fresh, seed)
+    if not len(nodes := np.flatnonzero(fresh)):
+        return split
+    progress.say(f"{len(nodes):,} nodes have a label for the first time")
+    if seen is None:
+        split[nodes] = splitting.drawn(nodes, seed)
+    else:
+        unseen = nodes[~seen[nodes]]
+        split[nodes] = 0
+        split[unseen[splitting.shuffled(unseen, seed)]] = 1 + np.arange(len(unseen)) % 2
     return split

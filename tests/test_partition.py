@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import distgnn
 from distgnn import UserError
 from distgnn.locks import sole_writer
-from distgnn.partitioner import adjacency, clustering, memory, shards
+from distgnn.partitioner import adjacency, clustering, memory, parquet, shards
 
 
 def stored_edges(store):
@@ -32,8 +32,8 @@ def snapshot(folder):
 def test_shards_reassemble_into_the_input(partition, monkeypatch, directed, small_pieces):
     if small_pieces:
         monkeypatch.setattr(adjacency, "PIECE", 37)
-        monkeypatch.setattr(shards, "GROUP_ROWS", 50)
-        monkeypatch.setattr(shards, "GROUP_BYTES", 100)
+        monkeypatch.setattr(parquet, "GROUP_ROWS", 50)
+        monkeypatch.setattr(parquet, "GROUP_BYTES", 100)
         monkeypatch.setattr(clustering, "SMALL", 100)
     rng = np.random.default_rng(0)
     numbers = rng.permutation(500).tolist()
