@@ -9,7 +9,7 @@ from distgnn.partitioner import adjacency, clustering, moves
 from distgnn.partitioner.adjacency import Adjacency
 from distgnn.partitioner.moves import NODES, Bounds
 
-SLACK = 1.2
+SLACK = 1.5
 """How far a part may be overfilled while the nodes gather."""
 
 
