@@ -34,10 +34,11 @@ def _held(options: dict[str, Any]) -> dict[str, Any]:
 
     def is_name(name: str) -> bool:
         value = options.get(name)
-        listed = value if name == "features" and isinstance(value, list | tuple) else [value]
+        listed = value if name.endswith("features") and isinstance(value, list | tuple) else [value]
         return value is None or all(isinstance(item, str | os.PathLike) for item in listed)
 
-    names = ("nodes", "features", "label", "split", "weight")
+    names = ["nodes", "graphs", "features", "label", "split", "weight"]
+    names += ["edge_features", "edge_label", "edge_split"]
     return {name: options.pop(name) for name in names if not is_name(name)}
 
 

@@ -7,10 +7,20 @@ from typing import Literal
 from distgnn.errors import UserError
 from distgnn.options import EdgeColumns, IdColumn, option, seed_option
 
+NONE = "none"
+"""Turns off a column that would be taken by default."""
+
+
+def is_none(value: str | None) -> bool:
+    return (value or "").strip().lower() == NONE
+
 
 @dataclass(frozen=True)
 class NodeColumns(IdColumn):
-    label: str | None = option(None, "the label column (default: label)")
+    label: str | None = option(None, "the label column, several as a,b,c, or none (default: label)")
+    unknown_label: str | None = option(
+        None, "the label that means unknown, or none (default: -1, unless it is plainly a value)"
+    )
     split: str | None = option(None, "the split column (default: split, or train_mask etc.)")
     features: tuple[str, ...] | None = option(
         None, "the feature columns, or none (default: every other numeric or vector column)"
@@ -25,7 +35,19 @@ class NodeColumns(IdColumn):
 
 @dataclass(frozen=True)
 class Columns(EdgeColumns, NodeColumns):
-    """Of both tables."""
+    """Of all tables."""
+
+    edge_label: str | None = option(None, "as --label, for the edge table (default: label)")
+    edge_split: str | None = option(None, "the edges' split column, or none (default: split)")
+    edge_features: tuple[str, ...] | None = option(
+        None, "the edges' feature columns, or none (default: the column called features)"
+    )
+    edge_categories: tuple[str, ...] = option((), "further ones whose numbers are only codes")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.edge_features and len(self.edge_features) == 1 and is_none(self.edge_features[0]):
+            object.__setattr__(self, "edge_features", ())
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from distgnn.partitioner.sources.assignment import read_assignment
 from distgnn.partitioner.sources.dataset import read
+from distgnn.partitioner.sources.edge_data import read_edge_features
 from distgnn.partitioner.sources.edges import end_ids, read_edges
 from distgnn.partitioner.sources.node_arrays import nodes_of
 from distgnn.partitioner.sources.objects import table_of
@@ -13,6 +14,7 @@ __all__ = [
     "nodes_of",
     "read",
     "read_assignment",
+    "read_edge_features",
     "read_edges",
     "table_of",
 ]

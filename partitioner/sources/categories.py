@@ -24,7 +24,7 @@ def texts(cells: Cells) -> pa.DictionaryArray:
         coded = cells.values.dictionary_encode(null_encoding="encode")
         text = coded.dictionary.cast(TEXT)
     except pa.ArrowException:
-        cells.refuse(cells.values.is_valid(), "is not a category. Give one name or code a node.")
+        cells.refuse(cells.values.is_valid(), "is not a category. Give one name or code a row.")
         coded = pa.repeat(pa.scalar("", TEXT), len(cells.values)).dictionary_encode()
         text = coded.dictionary
     if pa.types.is_floating(coded.dictionary.type):

@@ -10,20 +10,27 @@ import pyarrow as pa
 
 from distgnn import progress
 from distgnn.errors import UserError
-from distgnn.partitioner.options import Columns, NodeColumns
-from distgnn.partitioner.sources import download, files, weights
+from distgnn.partitioner.options import NONE, Columns, NodeColumns, is_none
+from distgnn.partitioner.sources import download, edge_columns, edge_data, files, weights
 from distgnn.partitioner.sources.edges import read_edges, read_edges_alone, with_weights
 from distgnn.partitioner.sources.graph import Graph, numbered
 from distgnn.partitioner.sources.ids import Index, integers
+from distgnn.partitioner.sources.labels import label_columns
 from distgnn.partitioner.sources.matrix_market import has_banner, read_matrix_market
 from distgnn.partitioner.sources.matrix_npz import read_npz
 from distgnn.partitioner.sources.metis_graph import read_metis
 from distgnn.partitioner.sources.node_arrays import nodes_of, rows_of
 from distgnn.partitioner.sources.nodes import Nodes
 from distgnn.partitioner.sources.objects import graph_of, table_of
-from distgnn.partitioner.sources.ogb import ogb_table, read_ogb
-from distgnn.partitioner.sources.ogb_binary import DATA, read_binary, read_binary_edges
-from distgnn.partitioner.sources.source import Edges, Source
+from distgnn.partitioner.sources.ogb import ogb_table, read_ogb, read_ogb_edge_data
+from distgnn.partitioner.sources.ogb_binary import (
+    DATA,
+    read_binary,
+    read_binary_edge_features,
+    read_binary_edges,
+)
+from distgnn.partitioner.sources.source import EdgeData, Edges, Features, Source
+from distgnn.partitioner.sources.tables import Table
 
 
 def read(
@@ -38,24 +45,27 @@ def read(
         source: a path, or the object.
         nodes: the node table, as a path or in memory, in place of the source's own nodes.
         arrays: any of `features`, `label` and `split`, with rows in node order, and `weight`,
-            with rows in the order of the edges. They take the place of the source's own.
+            `edge_features`, `edge_label` and `edge_split`, with rows in the order of the edges.
+            They take the place of the source's own.
 
     Raises:
         UserError: for any bad input.
         RunError: if a download fails.
     """
-    by_node = {name: array for name, array in arrays.items() if name != "weight"}
+    by_node = {name: arrays[name] for name in arrays if name in ("features", "label", "split")}
+    own = edge_data.without(columns, arrays)
     if "weight" in arrays:
-        columns = replace(columns, weight=weights.NONE)
+        own = replace(own, weight=NONE)
     if "label" in arrays:
-        columns = replace(columns, label=None)
+        own = replace(own, label=None)
     if not isinstance(source, Path):
-        found = _read_graph(graph_of(source), nodes, columns, by_node)
+        found = _read_graph(graph_of(source), nodes, own, by_node)
     else:
-        found = _read_path(source, nodes, columns, by_node)
+        found = _read_path(source, nodes, own, by_node)
     if "weight" in arrays:
-        return replace(found, edges=with_weights(found.edges, arrays["weight"]))
-    return found
+        found = replace(found, edges=with_weights(found.edges, arrays["weight"]))
+    data = edge_data.with_arrays(found.edge_data, arrays, columns, len(found.edges.src))
+    return replace(found, edge_data=data)
 
 
 def _read_path(path: Path, nodes: Any, columns: Columns, arrays: Mapping[str, Any]) -> Source:
@@ -85,8 +95,41 @@ def _graph_in(path: Path, columns: Columns) -> Graph:
 
 
 def _read_graph(graph: Graph, nodes: Any, columns: Columns, arrays: Mapping[str, Any]) -> Source:
-    if columns.weight is None:
+    if nodes is None and not (arrays or graph.arrays or graph.others):
+        columns = _for_edges(graph.edges, columns)
+    columns = _with_own(graph, columns)
+    source = _read_nodes_and_edges(graph, nodes, columns, arrays)
+    data = edge_data.read_edge_data(graph.edges, columns, len(source.edges.src))
+    return replace(source, edge_data=data)
+
+
+def _for_edges(table: Table, columns: Columns) -> Columns:
+    """Where nodes have no data, --label and --split can only mean columns of the edge table."""
+    for option in ("label", "split"):
+        if (name := getattr(columns, option)) and getattr(columns, f"edge_{option}") is None:
+            if not is_none(name):
+                way_out = f"Correct --{option} or, if nodes have it, give their table with --nodes."
+                label_columns(table, name, way_out)
+            moved: dict[str, Any] = {option: None, f"edge_{option}": name}
+            columns = replace(columns, **moved)
+    return columns
+
+
+def _with_own(graph: Graph, columns: Columns) -> Columns:
+    """Name the graph's own weights and edge features, unless options give them another role."""
+    if graph.weight is None and graph.edge_features is None:
+        return columns
+    label = edge_columns.roles(graph.edges, columns).label
+    if columns.weight is None and graph.weight not in label:
         columns = replace(columns, weight=graph.weight)
+    if columns.edge_features is None and graph.edge_features and graph.edge_features not in label:
+        columns = replace(columns, edge_features=(graph.edge_features,))
+    return columns
+
+
+def _read_nodes_and_edges(
+    graph: Graph, nodes: Any, columns: Columns, arrays: Mapping[str, Any]
+) -> Source:
     if nodes is not None:
         if graph.arrays:
             progress.say(f"The node table replaces the node data of {graph.edges.path}")
@@ -108,6 +151,10 @@ def _read_graph(graph: Graph, nodes: Any, columns: Columns, arrays: Mapping[str,
         return Source(graph.ids, edges)
     # A graph's other arrays are mostly bookkeeping, so only those that an option names are read.
     named = {name.strip().casefold() for name in _named(columns)}
+    if columns.label and (label := columns.label.strip().casefold()) not in map(
+        str.casefold, graph.others
+    ):
+        named = (named - {label}) | ({part.strip() for part in label.split(",")} - {NONE})
     others = {key: value for key, value in graph.others.items() if key.casefold() in named}
     if unknown := named - {key.casefold() for key in others}:
         raise UserError(
@@ -141,17 +188,42 @@ def _fit_rows(ids: pa.Array, edges: Edges, rows: int | None) -> tuple[pa.Array, 
 
 def _read_ogb(folder: Path, nodes: Any, columns: Columns, arrays: Mapping[str, Any]) -> Source:
     table = ogb_table(folder / "raw", "edge") if _member(folder / "raw", "edge") else None
-    if table is None and (
-        columns.src or columns.dst or (weights.is_wanted(columns) and columns.weight)
-    ):
-        raise UserError(f"{folder} has no edge table. Leave out --src, --dst and --weight.")
+    named = (columns.src, columns.dst, columns.weight, columns.edge_label, columns.edge_split)
+    named_too = (*named, *(columns.edge_features or ()), *columns.edge_categories)
+    if table is None and any(name and not is_none(name) for name in named_too):
+        raise UserError(
+            f"{folder} has no edge table. Leave out --src, --dst, --weight and any other option "
+            "that names its columns."
+        )
     if nodes is not None:
         found = nodes_of(nodes, columns, arrays)
         if table is None:
-            return _source(found, read_binary_edges(folder, found.index))
-        return _source(found, read_edges(table, found.index, columns))
-    _refuse_columns(folder, columns)
-    source = read_binary(folder) if table is None else read_ogb(folder, table, columns)
+            source = _source(found, read_binary_edges(folder, found.index))
+        else:
+            source = _source(found, read_edges(table, found.index, columns))
+    else:
+        _refuse_columns(folder, columns)
+        if table is None:
+            source = read_binary(folder, columns.unknown_label)
+        else:
+            source = read_ogb(folder, table, columns)
+        source = _with_arrays(source, columns, arrays)
+    count = len(source.edges.src)
+    if table is not None:
+        return replace(source, edge_data=read_ogb_edge_data(folder, table, columns, count))
+    if columns.edge_features is not None:
+        return source
+    return replace(source, edge_data=EdgeData(features=read_binary_edge_features(folder, count)))
+
+
+def _with_arrays(source: Source, columns: Columns, arrays: Mapping[str, Any]) -> Source:
+    """A dataset's own node data, less what options turn off or arrays replace."""
+    if columns.features == ():
+        source = replace(source, features=Features())
+    if is_none(columns.label):
+        source = replace(source, labels=None)
+    if is_none(columns.split):
+        source = replace(source, split=None)
     if not arrays:
         return source
     found = nodes_of(None, columns, arrays, source.ids)
@@ -166,10 +238,12 @@ def _source(nodes: Nodes, edges: Edges) -> Source:
 def _named(columns: Columns) -> dict[str, str]:
     """The node columns that options name, each with its option."""
     values = {field.name: getattr(columns, field.name) or () for field in fields(NodeColumns)}
+    del values["unknown_label"]
     return {
         name: "--" + option.replace("_", "-")
         for option, names in values.items()
         for name in ([names] if isinstance(names, str) else names)
+        if not is_none(name)
     }
 
 

@@ -1,7 +1,6 @@
 """Streams an edge table into arrays of positions and weights."""
 
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from distgnn.errors import UserError
 from distgnn.partitioner import memory
 from distgnn.partitioner.options import Columns
 from distgnn.partitioner.sources import edge_columns, tables
-from distgnn.partitioner.sources.held import Held
+from distgnn.partitioner.sources.held import ARRAYS, Held
 from distgnn.partitioner.sources.ids import (
     Index,
     Unknown,
@@ -41,8 +40,7 @@ Positions = NDArray[np.int32]
 
 def read_edges(table: Table, index: Index, columns: Columns) -> Edges:
     """The edges among known nodes."""
-    chosen, unknown = edge_columns.choose(table, columns), Unknown(index)
-    edge_columns.report(table, columns, chosen)
+    chosen, unknown = edge_columns.report(table, columns), Unknown(index)
     edges = _collect(table, chosen, unknown.find, lambda: index.group)
     unknown.check()
     return edges
@@ -50,8 +48,7 @@ def read_edges(table: Table, index: Index, columns: Columns) -> Edges:
 
 def read_edges_alone(table: Table, columns: Columns) -> tuple[pa.Array, Edges]:
     """The distinct ids of the edges, sorted, and the edges among them."""
-    chosen = edge_columns.choose(table, columns)
-    edge_columns.report(table, columns, chosen)
+    chosen = edge_columns.report(table, columns)
     kinds = {table.types[name] for name in chosen[:2]}
     keep_text = not table.separator and kinds <= {pa.string(), TEXT}
     try:
@@ -75,19 +72,25 @@ def read_edges_alone(table: Table, columns: Columns) -> tuple[pa.Array, Edges]:
 
 def end_ids(table: Table, columns: Columns) -> pa.Array:
     """The distinct ids of the edges, sorted, for `Index.find`. None is taken for a mistake."""
-    keys, _ = _number_any_ids(table, edge_columns.choose(table, columns)[:2])
+    keys, _ = _number_any_ids(table, edge_columns.roles(table, columns).chosen[:2])
     numbers = integers(keys) if table.separator else None
     return (keys if numbers is None else numbers.unique()).sort()
 
 
-def with_weights(edges: Edges, given: Any) -> Edges:
-    """`edges` with the weights in an array of the user's."""
-    table = Table(Held(Path("the given arrays"), {"weight": given}), "edges")
-    if table.rows != len(edges.src):
+def edge_arrays(option: str, columns: Mapping[str, Any], edges: int) -> Table:
+    """The table of what the user gives as `option`, which must have a row for each edge."""
+    table = Table(Held(ARRAYS, columns), "edges")
+    if table.rows != edges:
         raise UserError(
-            f"`weight` has {table.rows:,} values for {len(edges.src):,} edges. "
+            f"`{option}` has {table.rows:,} values for {edges:,} edges. "
             "Give one for each, in the order of the edges."
         )
+    return table
+
+
+def with_weights(edges: Edges, given: Any) -> Edges:
+    """`edges` with the weights in an array of the user's."""
+    table = edge_arrays("weight", {"weight": given}, len(edges.src))
     weights, reader = np.empty(len(edges.src), np.float32), Weights()
     for (cells,) in table.batches(["weight"]):
         weights[cells.start : cells.start + len(cells.values)] = reader.read(cells)

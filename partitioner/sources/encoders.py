@@ -79,6 +79,6 @@ def pieces(table: Table, encoders: Sequence[Encoder], nodes: int, size: int) -> 
         yield join_sparse(blocks) if sparse else join_dense(blocks)
     if count != nodes:
         raise UserError(
-            f"{table.path} does not have one row for each of the {nodes:,} nodes. "
+            f"{table.path} does not have one row for each of the {nodes:,} {table.item}s. "
             "It is cut off, or changed while it was read: copy it again."
         )

@@ -34,11 +34,13 @@ def choose_features(
         codes: further columns, which are categories whatever they hold.
         mark_blanks: add a feature for each column that has blanks.
     """
-    codes = _named(table, codes, "--categories", taken)
-    names = _named(table, wanted or (), "--features", taken)
+    dashes = "--edge-" if table.item == "edge" else "--"
+    codes = _named(table, codes, f"{dashes}categories", taken)
+    names = _named(table, wanted or (), f"{dashes}features", taken)
     names += [*_named(table, added, "--add-features", taken), *codes]
     used = {*taken, *names}
-    others = [name for name in table.named if name not in used]
+    # Of edges, nothing is taken unasked, and `edge_columns` reports what is left out.
+    others = [name for name in table.named if name not in used and table.item != "edge"]
     samples = take_samples(table, list(dict.fromkeys(names + others)), SAMPLE_ROWS)
     if wanted is None:
         names = [name for name in others if samples[name].is_numeric] + names
@@ -57,7 +59,9 @@ def choose_features(
             flag += "_"
         chosen[flag] = Feature(name, 1, Encoding("blank", of=saved[name]))
     features = _encode(table, chosen, samples, found, nodes)
-    summary.report_left_out([n for n in table.types if n not in kinds and n not in taken], samples)
+    if table.item != "edge":
+        left_out = [name for name in table.types if name not in kinds and name not in taken]
+        summary.report_left_out(left_out, samples)
     return features
 
 
@@ -166,7 +170,8 @@ def _stand_ins(table: Table, name: str, width: int, taken: Sequence[str]) -> dic
 def _lacking(table: Table, names: str) -> UserError:
     return UserError(
         f"{table.path} has no column {names}, only {listing([*map(repr, table.types)])}. "
-        "Give new nodes every feature column that the model was trained on, blank if unknown."
+        f"Give new {table.item}s every feature column that the model was trained on, "
+        "blank if unknown."
     )
 
 
@@ -182,13 +187,13 @@ def _encode(
     comma = table.separator not in (None, ",") and any(
         numbers.has_decimal_comma(sample.values) for sample in plain if sample.form == "number"
     )
-    summary.report_features(list(chosen.values()), samples, found, comma)
+    summary.report_features(list(chosen.values()), samples, found, comma, table.item)
     if not chosen:
         return Features()
 
     encoders = [encoder(f, samples[f.source], found.day_first, comma) for f in chosen.values()]
     stream = partial(pieces, table, encoders, nodes, PIECE_BYTES)
     # Most bad columns show in the first piece, before minutes go into partitioning.
-    next(stream())
+    next(stream(), None)
     columns = tuple((name, feature.width) for name, feature in chosen.items())
     return Features(columns, stream, {n: f.encoding for n, f in chosen.items() if f.encoding})

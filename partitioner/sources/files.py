@@ -82,7 +82,7 @@ class CsvFile:
     """Every cell is read as trimmed text, so that `007` and 2^64-1 arrive as they were typed."""
 
     def __init__(self, path: Path, kind: Kind, expected: Sequence[str | None]) -> None:
-        self.path = path
+        self.path, self.kind = path, kind
         self.layout = find_layout(path, kind, expected)
         self.separator = self.layout.separator
         self.has_header = bool(self.layout.header)
@@ -178,7 +178,7 @@ class CsvFile:
         first, header = block[0], self.layout.header
         drop = pa.repeat(False, len(block))
         # Blanks and comment marks sort before "&": one cheap test clears most blocks.
-        if pc.any(pc.less(first, "&")).as_py():
+        if self.kind != "placed" and pc.any(pc.less(first, "&")).as_py():
             blank = (pc.equal(pc.utf8_trim_whitespace(cells), "") for cells in block.columns)
             drop = pc.or_(
                 functools.reduce(pc.and_, blank), pc.match_substring_regex(first, COMMENT)

@@ -23,6 +23,7 @@ class Graph:
         arrays: its own `features`, `label` and `split`, in the order of `ids`.
         others: its other arrays of one row a node, which options may name.
         weight: the column of `edges` that holds weights, if it has another name than `weight`.
+        edge_features: likewise, if it has another name than `features`.
     """
 
     edges: Table
@@ -30,6 +31,7 @@ class Graph:
     arrays: Mapping[str, Any] = field(default_factory=dict)
     others: Mapping[str, Any] = field(default_factory=dict)
     weight: str | None = None
+    edge_features: str | None = None
 
 
 def check_size(nodes: int, edges: int, path: Path) -> None:

@@ -13,6 +13,7 @@ from distgnn.errors import UserError
 from distgnn.partitioner.sources import arrays
 from distgnn.partitioner.sources.arrays import is_a
 
+ARRAYS = Path("the given arrays")
 ID_NAME = re.compile(r"id|nid|(node|vertex)([ _]?id)?", re.IGNORECASE)
 """Beside a column of such a name, neither row numbers nor an unnamed index are taken for ids."""
 
@@ -74,6 +75,15 @@ def columns_of(given: Any, path: Path) -> dict[str, Any] | None:
             f"{path} has two columns named {max(names, key=names.count)!r}. Rename one."
         )
     return {str(name): values for name, values in pairs}
+
+
+def as_one_column(given: Any) -> Any:
+    """A table as a column of structs, and anything else as it is."""
+    if not (columns := columns_of(given, ARRAYS)):
+        return given
+    held = Held(ARRAYS, columns)
+    fields = [arrays.piece(column, 0, held.rows or 0) for column in held.columns]
+    return pa.StructArray.from_arrays(fields, held.names)
 
 
 def own_index(given: Any) -> Any:

@@ -13,8 +13,9 @@ from distgnn import progress
 from distgnn.errors import UserError
 from distgnn.partitioner.sources.lines import opened
 
-Kind = Literal["edges", "nodes", "bare"]
-"""An edge or node table may have a header, and a bare table has none."""
+Kind = Literal["edges", "nodes", "bare", "placed"]
+"""An edge or node table may have a header, and a bare table has none. Neither has a placed one,
+whose rows are known by their place, so that a row of blanks counts."""
 
 SAMPLE_LINES = 200
 PLAIN_COLUMNS = 8
@@ -76,7 +77,7 @@ def find_layout(path: Path, kind: Kind, expected: Sequence[str | None] = ()) -> 
         _check_spaces_before_quotes(path, data, separator)
     numbers, cells = list(rows), list(rows.values())
     width = _usual_width(cells)
-    if kind == "bare":
+    if kind in ("bare", "placed"):
         return Layout(separator, width, [], 0, True, aligned)
 
     named = {name.strip().lower() for name in expected if name and not name.strip().isdecimal()}

@@ -33,8 +33,8 @@ def read_npz(path: Path) -> graph.Graph:
         arrays["features"] = Member(path, "attr_matrix").whole()
     if "labels" in names:
         arrays["label"] = _labels(path)
-    elif "labels_data" in names:
-        progress.say("Labels: none, as they are a matrix and only single classes are read")
+    elif (matrix := _csr(path, "labels")) is not None:
+        arrays["label"] = matrix
     if split := [name for name in ("idx_train", "idx_val", "idx_test") if name in names]:
         arrays["split"] = {name: Member(path, name).whole() for name in split}
     return graph.from_matrix(adjacency, path, arrays)

@@ -14,13 +14,18 @@ from distgnn.errors import UserError
 from distgnn.partitioner.options import NodeColumns
 from distgnn.partitioner.sources.arrays import column_of, length, piece
 from distgnn.partitioner.sources.graph import numbered
-from distgnn.partitioner.sources.held import ID_NAME, Held, columns_of, own_index
+from distgnn.partitioner.sources.held import (
+    ARRAYS,
+    ID_NAME,
+    Held,
+    as_one_column,
+    columns_of,
+    own_index,
+)
 from distgnn.partitioner.sources.nodes import Nodes, read_nodes
 from distgnn.partitioner.sources.objects import NODES, table_of
 from distgnn.partitioner.sources.splits import split_column
 from distgnn.partitioner.sources.tables import Table
-
-ARRAYS = Path("the given arrays")
 
 
 def nodes_of(
@@ -69,7 +74,7 @@ def rows_of(arrays: Mapping[str, Any]) -> int | None:
     for name, given in arrays.items():
         if name == "split" and isinstance(given, Mapping):
             continue
-        if name == "features" and (several := columns_of(given, ARRAYS)) is not None:
+        if (several := columns_of(given, ARRAYS)) is not None:
             return Held(ARRAYS, several).rows
         return length(column_of(given, f"`{name}`"))
     masks = (part for part in arrays.get("split", {}).values() if "bool" in str(_kind(part)))
@@ -98,7 +103,7 @@ def _added(
             )
         columns = replace(columns, features=tuple(added))
     if (given := arrays.get("label")) is not None:
-        added["label"] = given
+        added["label"] = as_one_column(given)
     if (given := arrays.get("split")) is not None:
         is_parts = isinstance(given, Mapping)
         added["split"] = split_column(given, table.count()) if is_parts else given

@@ -3,16 +3,15 @@
 import itertools
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from distgnn import progress
 from distgnn.errors import UserError
-from distgnn.partitioner.options import NodeColumns
+from distgnn.partitioner.options import NodeColumns, is_none
 from distgnn.partitioner.sources.features import choose_features, reuse_features
 from distgnn.partitioner.sources.ids import (
     Index,
@@ -22,16 +21,13 @@ from distgnn.partitioner.sources.ids import (
     keys_of,
     report_text_ids,
 )
-from distgnn.partitioner.sources.labels import read_labels
-from distgnn.partitioner.sources.numbers import MISSING, floats, matches
+from distgnn.partitioner.sources.labels import label_columns, read_labels
+from distgnn.partitioner.sources.numbers import floats, matches
 from distgnn.partitioner.sources.source import Features
-from distgnn.partitioner.sources.splits import split_codes
-from distgnn.partitioner.sources.tables import TEXT, Cells, Table
+from distgnn.partitioner.sources.splits import SPLIT_CODES, read_split, split_codes
+from distgnn.partitioner.sources.tables import TEXT, Cells, Table, listing
 from distgnn.store.encoding import Encoding
 from distgnn.store.format import SPLITS
-
-_SPLIT_CODES = {name: code for code, name in enumerate(SPLITS)}
-_SPLIT_CODES |= dict.fromkeys(("val", "validation"), _SPLIT_CODES["valid"])
 
 
 @dataclass(frozen=True)
@@ -44,30 +40,36 @@ class Nodes:
 
 
 def read_nodes(table: Table, columns: NodeColumns) -> Nodes:
+    found, taken = read_rows(table, columns)
+    named = columns.add_features, columns.categories
+    features = choose_features(table, columns.features, taken, len(found.ids), *named, True)
+    return replace(found, features=features)
+
+
+def read_rows(table: Table, columns: NodeColumns) -> tuple[Nodes, list[str]]:
+    """All but the features, and the columns that cannot be features."""
     id_column, label, split_column = _roles(table, columns)
-    masks = {
-        n: code for n, code in _masks(table).items() if n not in (id_column, label, split_column)
-    }
-    taken = [name for name in (id_column, label, split_column, *masks) if name]
-    if label and columns.label is None and pa.types.is_nested(table.types[label]):
-        progress.say(f"Labels: none, as {label!r} holds lists and only single classes are read")
-        label = None
-    splits = [split_column] if split_column else list(masks)
+    taken = [id_column, *label, *split_column]
+    masks = {name: code for name, code in _masks(table).items() if name not in taken}
+    taken += masks
+    label = [] if is_none(columns.label) else label
+    splits = [] if is_none(columns.split) else split_column or list(masks)
     progress.say(
-        f"Node columns: id {id_column!r}, label {repr(label) if label else 'none'}, "
+        f"{table.item.title()} columns: id {id_column!r}, "
+        f"label {listing([*map(repr, label)]) or 'none'}, "
         f"split {', '.join(map(repr, splits)) or 'none'}"
         + ". If a column holds the label, name it with --label"
-        * (not label)
+        * (not label and columns.label is None)
     )
 
-    cells = _scan(table, [id_column, *filter(None, [label]), *splits])
+    cells = _scan(table, [id_column, *label, *splits])
     ids, index = _read_ids(cells[id_column], table)
-    labels = read_labels(cells[label], bool(table.separator)) if label else None
-    split = _read_split(cells[split_column]) if split_column else _read_masks(cells, masks, ids)
-    features = choose_features(
-        table, columns.features, taken, len(ids), columns.add_features, columns.categories, True
-    )
-    return Nodes(ids, index, labels, split, features)
+    labels = split = None
+    if label:
+        labels = read_labels(table, {name: cells[name] for name in label}, columns.unknown_label)
+    if splits:
+        split = read_split(cells[splits[0]]) if split_column else _read_masks(cells, masks, ids)
+    return Nodes(ids, index, labels, split, Features()), taken
 
 
 def read_new_nodes(
@@ -80,29 +82,29 @@ def read_new_nodes(
     id_column, label, split_column = _roles(table, NodeColumns(id=id))
     progress.say(f"Node columns: id {id_column!r}")
     ids, index = _read_ids(_scan(table, [id_column])[id_column], table)
-    taken = [name for name in (id_column, label, split_column, *_masks(table)) if name]
+    taken = [id_column, *label, *split_column, *_masks(table)]
     return Nodes(ids, index, None, None, reuse_features(table, columns, encodings, taken, len(ids)))
 
 
-def _roles(table: Table, columns: NodeColumns) -> tuple[str, str | None, str | None]:
-    """The columns of the id, the label and the split."""
-    given = {"id": columns.id, "label": columns.label, "split": columns.split}
-    found = {
-        role: table.require(name, f"Correct --{role}.")
-        for role, name in given.items()
-        if name is not None
-    }
-    found = {"id": found.get("id") or _usual_id(table)} | found
-    for (first, name), (second, other) in itertools.combinations(found.items(), 2):
-        if name == other:
+def _roles(table: Table, columns: NodeColumns) -> tuple[str, list[str], list[str]]:
+    """The columns of the id, the label and the split. `none` leaves the usual ones no features."""
+    named = columns.id and table.require(columns.id, "Correct --id.")
+    found = {"id": [named or _usual_id(table)]}
+    if columns.label is not None and not is_none(columns.label):
+        found["label"] = label_columns(table, columns.label, "Correct --label.")
+    if columns.split is not None and not is_none(columns.split):
+        found["split"] = [table.require(columns.split, "Correct --split.")]
+    for (first, names), (second, others) in itertools.combinations(found.items(), 2):
+        for name in set(names) & set(others):
             raise UserError(
                 f"{table.path}: {name!r} is the {first}, and cannot be the {second} too. "
                 f"Correct --{second}."
             )
     for role in ("label", "split"):
-        if role not in found and (usual := table.find(role)) and usual not in found.values():
-            found[role] = usual
-    return found["id"], found.get("label"), found.get("split")
+        usual = role not in found and table.find(role)
+        if usual and not any(usual in names for names in found.values()):
+            found[role] = [usual]
+    return found["id"][0], found.get("label", []), found.get("split", [])
 
 
 def _usual_id(table: Table) -> str:
@@ -119,21 +121,15 @@ def _usual_id(table: Table) -> str:
 
 def _masks(table: Table) -> dict[str, int]:
     """The columns such as `train_mask`, each with its split."""
-    found = ((table.find(f"{name}_mask"), code) for name, code in _SPLIT_CODES.items())
+    found = ((table.find(f"{name}_mask"), code) for name, code in SPLIT_CODES.items())
     return {name: code for name, code in found if name}
 
 
 def _scan(table: Table, names: list[str]) -> dict[str, list[Cells]]:
     if table.rows is not None:
         check_count(table.rows, table.path)
-    cells: dict[str, list[Cells]] = {name: [] for name in names}
-    count = 0
-    for batch in table.scan(names):
-        count += len(batch[0].values)
-        check_count(count, table.path)
-        for piece in batch:
-            cells[piece.column].append(piece)
-    check_count(count, table.path)
+    cells = table.gather(names)
+    check_count(sum(len(piece.values) for piece in cells[names[0]]), table.path)
     return cells
 
 
@@ -143,8 +139,8 @@ def _read_ids(pieces: list[Cells], table: Table) -> tuple[pa.Array, Index]:
     repeated = np.flatnonzero(index.find([index.keys]) != np.arange(len(keys)))
     if len(repeated):
         raise UserError(
-            f"{table.path} lists the node {keys[repeated[0]].as_py()!r:.80} more than once "
-            f"(repeated rows in all: {len(repeated):,}). Keep one row, and one split, a node."
+            f"{table.path} lists the {table.item} {keys[repeated[0]].as_py()!r:.80} more than once "
+            f"(repeated rows in all: {len(repeated):,}). Keep one row, and one split, for each."
         )
     if table.separator:
         if index.keys.type == TEXT:
@@ -156,23 +152,6 @@ def _read_ids(pieces: list[Cells], table: Table) -> tuple[pa.Array, Index]:
     if {piece.values.type for piece in pieces} == {keys.type}:
         return keys, index  # Spares a second copy of long text.
     return joined([piece.values for piece in pieces]).combine_chunks(), index
-
-
-def _read_split(pieces: list[Cells]) -> NDArray[np.int8] | None:
-    problem = "is not a split. Write train, valid or test, or leave the cell blank."
-    found = []
-    for cells in pieces:
-        values = cells.values
-        if values.type != TEXT:
-            cells.refuse(pc.invert(pc.is_null(values, nan_is_null=True)), problem)
-            values = pa.nulls(len(values), TEXT)
-        coded = values.fill_null("").dictionary_encode()
-        names, rows = pc.utf8_lower(pc.utf8_trim_whitespace(coded.dictionary)), coded.indices
-        codes = np.array([_SPLIT_CODES.get(name, -1) for name in names.to_pylist()], np.int8)
-        cells.refuse(((codes < 0) & ~matches(names, MISSING)).take(rows), problem)
-        found.append(codes.take(rows))
-    split = np.concatenate(found)
-    return split if split.max() >= 0 else None
 
 
 def _read_masks(

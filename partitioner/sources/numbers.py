@@ -22,7 +22,7 @@ BOOLEAN = "true|false|yes|no"
 
 NOT_A_NUMBER = (
     "is not a finite number, or a vector of them. Write plain numbers, with one kind of decimal "
-    "mark and no grouping or units, or leave the column out with --features."
+    "mark and no grouping or units, or leave the column out with --features or --edge-features."
 )
 _UNSETTLED = (
     "may have a decimal comma or grouped thousands, and the table's first values do not settle "
@@ -85,22 +85,23 @@ def encode(cells: Cells, comma: bool) -> NDArray[np.float32]:
     return numbers[:, None]
 
 
-def floats(values: pa.Array, comma: bool = False) -> NDArray[np.float32]:
+def floats(values: pa.Array, comma: bool = False, kind: type = np.float32) -> NDArray:
     """NaN stands for a blank, and infinity for whatever else is not a number."""
+    arrow = pa.from_numpy_dtype(kind)
     if is_number(values.type):
-        return values.cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
+        return values.cast(arrow, safe=False).to_numpy(zero_copy_only=False)
     if values.type != TEXT:
-        return np.where(is_blank(values), np.float32("nan"), np.float32("inf"))
+        return np.where(is_blank(values), kind("nan"), kind("inf"))
     if comma:
         # A point beside decimal commas may group thousands, so it must not parse.
         values = pc.replace_substring(pc.replace_substring(values, ".", "!"), ",", ".")
-    if (parsed := quick_cast(values, pa.float32())) is None:
+    if (parsed := quick_cast(values, arrow)) is None:
         values = pc.replace_substring(without_blanks(values), "\N{MINUS SIGN}", "-")
-        parsed = quick_cast(values, pa.float32())
+        parsed = quick_cast(values, arrow)
     if parsed is not None:
         return parsed.to_numpy(zero_copy_only=False)
     text = values.fill_null("nan")
     plain = matches(text, r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan")
-    numbers = np.array(pc.if_else(plain, text, "inf").cast(pa.float32()))
+    numbers = np.array(pc.if_else(plain, text, "inf").cast(arrow))
     numbers[matches(text, "true|yes")], numbers[matches(text, "false|no")] = 1, 0
     return numbers

@@ -19,6 +19,7 @@ EDGES, NODES = Path("the given edges"), Path("the given nodes")
 _KEYS = {"features": ("feat", "features", "x", "feature"), "label": ("label", "labels", "y")}
 _MASKS = ("train_mask", "val_mask", "valid_mask", "test_mask")
 _WEIGHTS = ("edge_weight", "weight", "w")
+_EDGE_FEATURES = ("edge_attr", "feat")
 _TABLES = "a path, an Arrow table, a pandas DataFrame or a dict of named columns"
 
 
@@ -163,7 +164,8 @@ def _assemble(
     edges = graph.edge_table(path, ends[0], ends[1], **columns)
     others = {k: v for k, v in _flat(by_node).items() if arrays.length(v) == nodes}
     weight = next(filter(by_edge.__contains__, _WEIGHTS), None)
-    return Graph(edges, graph.numbered(nodes), own, others, weight)
+    features = next(filter(columns.__contains__, _EDGE_FEATURES), None)
+    return Graph(edges, graph.numbered(nodes), own, others, weight, features)
 
 
 def _flat(columns: dict[str, Any]) -> dict[str, Any]:

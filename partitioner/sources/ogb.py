@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from distgnn import progress
 from distgnn.errors import UserError
 from distgnn.partitioner.options import Columns
+from distgnn.partitioner.sources.edge_data import read_edge_data
 from distgnn.partitioner.sources.edges import read_edges
-from distgnn.partitioner.sources.features import choose_features
 from distgnn.partitioner.sources.ids import Index, Unknown, check_count
-from distgnn.partitioner.sources.labels import read_labels
-from distgnn.partitioner.sources.source import Features, Source
+from distgnn.partitioner.sources.placed import placed_labels, placed_table, placed_vector
+from distgnn.partitioner.sources.source import EdgeData, Features, Source
 from distgnn.partitioner.sources.splits import split_codes
 from distgnn.partitioner.sources.tables import Cells, Table
 from distgnn.store.format import SPLITS
@@ -36,24 +36,26 @@ def read_ogb(folder: Path, edges: Table, columns: Columns) -> Source:
     index = Index(ids, listed)
 
     labels = None
-    if _path(raw, "node-label").exists():
-        pieces = _column(raw, "node-label", "Only single class labels are supported.")
-        if (count := sum(len(cells.values) for cells in pieces)) != nodes:
-            raise UserError(
-                f"{_path(raw, 'node-label')} has {count:,} labels for {nodes:,} nodes. "
-                "Give each node a row, with -1 where the label is unknown."
-            )
-        labels = read_labels(pieces, untyped=True)
-    features = Features()
-    if _path(raw, "node-feat").exists():
-        table = ogb_table(raw, "node-feat")
-        check_count(len(table.named), table.path)
-        features = choose_features(table, table.named, (), nodes)
-        features = features._replace(columns=(("node-feat", len(table.named)),))
-    else:
+    if (path := _path(raw, "node-label")).exists():
+        labels = placed_labels(placed_table(path, "node", "label"), nodes, columns.unknown_label)
+    features = _features(raw, "node", nodes)
+    if not features.columns:
         progress.say(f"Features: none, as there is no {_path(raw, 'node-feat')}")
     split = read_split(folder / "split", index)
     return Source(ids, read_edges(edges, index, columns), labels, split, features)
+
+
+def read_ogb_edge_data(folder: Path, edges: Table, columns: Columns, count: int) -> EdgeData:
+    found = read_edge_data(edges, columns, count)
+    if columns.edge_features is not None or found.features.columns:
+        return found
+    return found._replace(features=_features(folder / "raw", "edge", count))
+
+
+def _features(raw: Path, item: str, count: int) -> Features:
+    if not (path := _path(raw, f"{item}-feat")).exists():
+        return Features()
+    return placed_vector(placed_table(path, item), f"{item}-feat", count)
 
 
 def _path(folder: Path, name: str) -> Path:

@@ -10,18 +10,20 @@ from numpy.typing import NDArray
 from distgnn import progress
 from distgnn.partitioner.sources import features, tables
 from distgnn.partitioner.sources.files import reading
+from distgnn.partitioner.sources.held import Held
 from distgnn.partitioner.sources.ids import Index, Unknown, check_count
-from distgnn.partitioner.sources.labels import read_labels
 from distgnn.partitioner.sources.npz import Member, members
 from distgnn.partitioner.sources.ogb import read_split
+from distgnn.partitioner.sources.placed import placed_labels
 from distgnn.partitioner.sources.source import Edges, Features, Source
-from distgnn.partitioner.sources.tables import Cells
+from distgnn.partitioner.sources.tables import Cells, Table
+from distgnn.store.labels import Labelling
 
 DATA = Path("raw", "data.npz")
 LABELS = Path("raw", "node-label.npz")
 
 
-def read_binary(folder: Path) -> Source:
+def read_binary(folder: Path, unknown: str | None) -> Source:
     data = folder / DATA
     sizes = Member(data, "num_nodes_list")
     if sizes.size != 1 or sizes.dtype.kind not in "iu":
@@ -30,8 +32,8 @@ def read_binary(folder: Path) -> Source:
     check_count(nodes, data)
     ids = pa.array(np.arange(nodes))
     index = Index(ids, data)
-    found = _features(data, nodes)
-    labels = _labels(folder / LABELS, nodes) if (folder / LABELS).exists() else None
+    found = _features(data, "node", nodes)
+    labels = _labels(folder / LABELS, nodes, unknown) if (folder / LABELS).exists() else None
     split = read_split(folder / "split", index)
     return Source(ids, read_binary_edges(folder, index), labels, split, found)
 
@@ -55,30 +57,33 @@ def read_binary_edges(folder: Path, index: Index) -> Edges:
     return Edges(ends[0], ends[1])
 
 
-def _labels(path: Path, nodes: int) -> pa.Array | None:
+def read_binary_edge_features(folder: Path, edges: int) -> Features:
+    return _features(folder / DATA, "edge", edges)
+
+
+def _labels(path: Path, nodes: int, unknown: str | None) -> pa.Array | None:
     member = Member(path, "node_label")
-    if member.shape not in ((nodes,), (nodes, 1)):
+    if member.shape[:1] != (nodes,) or len(member.shape) > 2:
         raise member.error(
-            f"has the shape {member.shape}. Only single class labels are supported: give each of "
-            f"the {nodes:,} nodes one, with NaN where it is unknown."
+            f"has the shape {member.shape}. Give each of the {nodes:,} nodes a row, with NaN "
+            "where the label is unknown."
         )
-    pieces = [
-        Cells(pa.array(piece), path, member.name, number * tables.BATCH_ROWS)
-        for number, piece in enumerate(member.pieces(tables.BATCH_ROWS))
-    ]
-    labels = read_labels(pieces, untyped=False)
-    if labels is None or member.dtype.kind != "f":
+    labels = placed_labels(
+        Table(Held(path, {member.name: member.whole()}), "nodes"), nodes, unknown
+    )
+    if labels is None or member.dtype.kind != "f" or Labelling.of(labels).kind != "class":
         return labels
     with reading(path):
         # OGB keeps classes as floats only so that NaN can mark the unknown ones.
         return labels.cast(pa.int64())
 
 
-def _features(path: Path, nodes: int) -> Features:
-    if "node_feat" not in members(path):
-        progress.say(f"Features: none, as {path} has no node_feat")
+def _features(path: Path, item: str, nodes: int) -> Features:
+    if f"{item}_feat" not in members(path):
+        if item == "node":
+            progress.say(f"Features: none, as {path} has no node_feat")
         return Features()
-    member = Member(path, "node_feat")
+    member = Member(path, f"{item}_feat")
     if len(member.shape) != 2 or member.shape[0] != nodes or not member.size:
         raise member.error(f"has the shape {member.shape}. Save it as [{nodes}, features].")
     if member.by_column:
@@ -92,8 +97,8 @@ def _features(path: Path, nodes: int) -> Features:
                 piece = values.astype(np.float32).reshape(-1, width)
             if not np.isfinite(piece).all():
                 node = number * rows + np.isfinite(piece).all(axis=1).argmin()
-                raise member.error(f"is not finite for the node {node}. Fill in its features.")
+                raise member.error(f"is not finite for the {item} {node}. Fill in its features.")
             yield piece
 
-    progress.say(f"Features: node-feat[{width}]")
-    return Features((("node-feat", width),), stream)
+    progress.say(f"Features: {item}-feat[{width}]")
+    return Features(((f"{item}-feat", width),), stream)

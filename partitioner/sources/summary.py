@@ -16,13 +16,14 @@ from distgnn.store.encoding import Encoding
 
 
 def report_features(
-    chosen: Sequence[Feature], samples: Mapping[str, Sample], found: Survey, comma: bool
+    chosen: Sequence[Feature], samples: Mapping[str, Sample], found: Survey, comma: bool, item: str
 ) -> None:
     # Two lists, so that many plain columns cannot crowd out the encoded ones.
     plain = listing([_describe(feature) for feature in chosen if not feature.encoding])
     encoded = listing([_describe(feature) for feature in chosen if feature.encoding], 30)
     shown = (plain + " (with decimal commas)" * comma, encoded)
-    progress.say(f"Features: {', '.join(filter(None, shown)) or 'none'}")
+    title = "Edge features" if item == "edge" else "Features"
+    progress.say(f"{title}: {', '.join(filter(None, shown)) or 'none'}")
     if found.blanks:
         progress.say(f"Blanks: {listing([f'{n:,} in {name}' for name, n in found.blanks.items()])}")
     for source, _, encoding in chosen:

@@ -52,6 +52,7 @@ class Table:
 
     Args:
         expected: names that the user gave for columns, by which a CSV header can be known.
+        item: what a row stands for, in messages. By default an `edge` or a `node`.
 
     Attributes:
         path: for data in memory, only a name for messages.
@@ -61,7 +62,10 @@ class Table:
         has_header: if not, the columns are `column 1`, `column 2` and so on.
     """
 
-    def __init__(self, given: Path | Held, kind: Kind, expected: Sequence[str | None] = ()) -> None:
+    def __init__(
+        self, given: Path | Held, kind: Kind, expected: Sequence[str | None] = (), item: str = ""
+    ) -> None:
+        self.item = item or ("edge" if kind == "edges" else "node")
         self.path = path = given.path if isinstance(given, Held) else given
         files: list[File] = (
             [given]
@@ -70,7 +74,7 @@ class Table:
         )
         self.files = [file for file in files if file.rows != 0]
         first = max(self.files or files, key=lambda file: bool(file.names))
-        if not first.names and kind != "bare":
+        if not first.names and kind in ("edges", "nodes"):
             raise UserError(f"{path} is empty. Give a table with a header or with rows.")
         names = _names(first.names)
         if twice := [name for name, count in Counter(names).items() if count > 1]:
@@ -107,6 +111,15 @@ class Table:
         table.types |= dict(zip(added.names, added.types, strict=True))
         table._index = [name for name in self._index if name not in added.names] + added.index
         table.added = added
+        return table
+
+    def renamed(self, names: list[str]) -> "Table":
+        """This table of one file with no header, with other names for its columns."""
+        table = copy.copy(self)
+        table.types = dict(zip(names, self.types.values(), strict=True))
+        table.files = [copy.copy(file) for file in self.files]
+        for file in table.files:
+            file.names = names
         return table
 
     def _keys(self, part: Path) -> dict[str, str | None]:
@@ -151,12 +164,12 @@ class Table:
             keys, start = {} if isinstance(file, Held) else self._keys(file.path), 0
             with reading(file.path):
                 for count, arrays in file.batches([places[n] for n in stored], rows or BATCH_ROWS):
-                    found = dict(zip(stored, map(_plain, arrays), strict=True))
+                    found = dict(zip(stored, map(plain, arrays), strict=True))
                     for key in keys.keys() - found.keys():
                         found[key] = pa.repeat(pa.scalar(keys[key], TEXT), count)
                     cells = {name: Cells(found[name], file.path, name, start) for name in found}
                     for name, column in added.items():
-                        values = _plain(piece(column, done, done + count))
+                        values = plain(piece(column, done, done + count))
                         cells[name] = Cells(values, self.added.path, name, done)
                     yield [cells[name] for name in columns]
                     start, done = start + count, done + count
@@ -168,6 +181,14 @@ class Table:
                 yield batch
                 advance(len(batch[0].values))
 
+    def gather(self, columns: Sequence[str]) -> dict[str, list[Cells]]:
+        """All the cells of `columns`."""
+        cells: dict[str, list[Cells]] = {name: [] for name in columns}
+        for batch in self.scan(columns) if columns else ():
+            for part in batch:
+                cells[part.column].append(part)
+        return cells
+
 
 def listing(names: Sequence[str], most: int = 12) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
@@ -178,7 +199,7 @@ def _names(names: list[str]) -> list[str]:
     return [name.strip() or f"Unnamed: {place}" for place, name in enumerate(names)]
 
 
-def _plain(values: pa.Array) -> pa.Array:
+def plain(values: pa.Array) -> pa.Array:
     """Undo encodings, so that readers see few types."""
     if isinstance(values, pa.ExtensionArray):
         values = values.storage

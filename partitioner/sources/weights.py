@@ -4,11 +4,10 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from distgnn.partitioner.options import Columns
+from distgnn.partitioner.options import Columns, is_none
 from distgnn.partitioner.sources import numbers
 from distgnn.partitioner.sources.tables import TEXT, Cells
 
-NONE = "none"
 _NOT_A_WEIGHT = (
     "is not a weight, which is one finite number that is not negative, with one kind of decimal "
     "mark and no grouping or units. Mend it, or ignore the weights with --weight none."
@@ -16,7 +15,7 @@ _NOT_A_WEIGHT = (
 
 
 def is_wanted(columns: Columns) -> bool:
-    return (columns.weight or "").strip().lower() != NONE
+    return not is_none(columns.weight)
 
 
 class Weights:

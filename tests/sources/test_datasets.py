@@ -105,6 +105,16 @@ def test_ogb(ogb, small_pieces):
     np.testing.assert_array_equal(np.concatenate(list(source.features.stream())), expected)
 
 
+def test_ogb_with_several_labels_and_edge_features(ogb, write):
+    write("raw/node-label.csv.gz", "1,0\n,\n,1.0\n0,0\n")
+    write("raw/edge-feat.csv.gz", "0.5,1\n2,3\n")
+    source = read(ogb)
+    rows = [row and [row["0"], row["1"]] for row in source.labels.to_pylist()]
+    assert repr(rows) == repr([[True, False], None, [None, True], [False, False]])
+    assert next(source.edge_data.features.stream()).tolist() == [[0.5, 1], [2, 3]]
+    assert read(ogb, None, Columns(edge_features=("none",))).edge_data.features.width == 0
+
+
 def test_arrays_replace_only_their_own_part_of_ogb(ogb):
     source = read(ogb, arrays={"label": [5, 6, 7, 8], "weight": [0.5, 2]})
     assert (source.labels.to_pylist(), source.edges.weights.tolist()) == ([5, 6, 7, 8], [0.5, 2])
@@ -122,10 +132,9 @@ def test_arrays_replace_only_their_own_part_of_ogb(ogb):
         ("raw/num-node-list", "", "one number"),
         ("raw/num-node-list", f"{2**31}\n", "more than 2,147,483,647 nodes"),
         ("raw/node-label", "1\n2\n", "2 labels for 4 nodes"),
-        ("raw/node-label", "1,0\n" * 4, "single class"),
         ("raw/node-feat", "1,2\n" * 3, "one row for each"),
         ("raw/node-feat", "1,2\n" * 5, "one row for each"),
-        ("raw/node-feat", "", "no nodes"),
+        ("raw/node-feat", "", "is empty"),
     ],
 )
 def test_bad_ogb(ogb, write, name, text, cause):

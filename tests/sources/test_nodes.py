@@ -169,15 +169,6 @@ def test_a_table_of_ids_alone_may_hold_spaces(read_nodes):
     assert read_nodes("id\nAnn Lee\nBob Ray\n").ids.to_pylist() == ["Ann Lee", "Bob Ray"]
 
 
-def test_lists_of_labels_are_left_out_unless_asked_for(read_nodes, said):
-    table = {"id": [1, 2], "label": [[1], [1, 2]]}
-    source = read_nodes(table)
-    assert (source.labels, source.features.columns) == (None, ())
-    assert "'label' holds lists" in said()
-    with pytest.raises(UserError, match="only single class labels"):
-        read_nodes(table, label="label")
-
-
 def test_a_class_absent_from_training_is_kept(read_nodes):
     source = read_nodes("id,label,split\n1,a,train\n2,b,test\n")
     assert source.labels.to_pylist() == ["a", "b"]
@@ -269,9 +260,6 @@ def test_labels(read_nodes, small_pieces, said, given_labels, expected):
 @pytest.mark.parametrize(
     ("table", "cause"),
     [
-        ({"id": [1, 2], "label": [1.0, 0.5]}, "row 2: 0.5 .* only single class labels"),
-        ("id;label\n1;1\n2;0,5\n", "row 2: '0,5' .* only single class labels"),
-        ('id,label\n1,"[1, 2]"\n', "only single class labels"),
         ("id,label\n1,0\n2,#DIV/0!\n", "row 2: '#DIV/0!' is not a class"),
         ("id,split\n1,train\n2,dev\n", "row 2: 'dev' is not a split"),
         ({"id": [1], "split": [0]}, "not a split"),

@@ -49,6 +49,12 @@ def test_the_arrays_come_back(binary, small_pieces, changes):
     np.testing.assert_array_equal(np.concatenate(pieces), FEATURES)
 
 
+def test_several_labels_and_edge_features(binary):
+    source = read(binary(np.hstack([LABELS / 2, LABELS]), edge_feat=FEATURES))
+    assert source.labels.to_pylist()[:3] == [{"0": 0.5, "1": 1}, {"0": 0, "1": 0}, None]
+    np.testing.assert_array_equal(next(source.edge_data.features.stream()), FEATURES)
+
+
 def test_it_makes_a_store(binary, tmp_path):
     result = distgnn.partition(binary(), tmp_path / "store", shards=1)
     assert [result[key] for key in ("nodes", "edges", "features", "classes")] == [5, 8, 7, 3]
@@ -85,8 +91,7 @@ def test_features_are_never_held_whole(binary, monkeypatch):
         ({"node_feat": FEATURES[:4]}, r"\[5, features\]"),
         ({"node_feat": np.asfortranarray(FEATURES)}, "by column"),
         ({"node_feat": np.where(FEATURES == 22, np.nan, 0)}, "not finite for the node 3"),
-        ({"node_label": np.zeros((5, 2))}, "single class"),
-        ({"node_label": LABELS / 2}, "0.5 is not a class"),
+        ({"node_label": np.zeros((4, 2))}, "each of the 5 nodes"),
     ],
 )
 def test_bad_arrays(binary, small_pieces, changes, cause):
