@@ -15,6 +15,8 @@ from distgnn.partitioner.sources.source import EdgeData, Graphs, Source
 from distgnn.partitioner.splitting import Split
 from distgnn.store.format import EXAMPLES, Examples
 
+LABEL_OPTIONS = {"edge": "--edge-label", "graph": "--label"}
+
 
 def has_pairs(source: Source) -> bool:
     return source.edge_data.labels is not None or source.edge_data.split is not None
@@ -68,7 +70,7 @@ def _write(
     """Write the `given` rows in that `order`. With labels and no split, `draw` makes one."""
     labels, drawn = given.labels, given.labels is not None and given.split is None
     labelling = (
-        None if labels is None else splitting.labelling(labels, f"{task}s", f"--{task}-label")
+        None if labels is None else splitting.labelling(labels, f"{task}s", LABEL_OPTIONS[task])
     )
     if given.split is not None:
         split = given.split

@@ -26,7 +26,7 @@ from distgnn.partitioner import (
     sources,
     splitting,
 )
-from distgnn.partitioner.options import UpdateOptions
+from distgnn.partitioner.options import UpdateOptions, is_none
 from distgnn.partitioner.sources.ids import Index, Unknown, keys_of
 from distgnn.partitioner.sources.nodes import Nodes
 from distgnn.partitioner.sources.source import NO_EDGES, Features, Source
@@ -95,7 +95,8 @@ def _copy_other_tables(store: Store, folder: Path) -> None:
 
 
 def _named(options: UpdateOptions) -> dict[str, str]:
-    return {role: name for role in ("id", "label", "split") if (name := getattr(options, role))}
+    named = {role: getattr(options, role) for role in ("id", "label", "split")}
+    return {role: name for role, name in named.items() if name and not is_none(name)}
 
 
 def _read(
@@ -109,9 +110,9 @@ def _read(
     kept: dict[str, Any] = {
         role: name
         for role in {"id", "label", "split"} - held.keys()
-        if (name := names.get(role)) and found.find(name)
+        if getattr(options, role) is None
+        if (name := names.get(role)) and (found.find(name) or all(map(found.find, name.split(","))))
     }
-    kept |= _named(options)
     given = sources.nodes_of(table, replace(options, **kept), held)
     asked = options.features or options.add_features or options.categories or "features" in held
     new = [name for name, _ in given.features.columns]
@@ -168,7 +169,7 @@ def _merged(
         if seen is not None and (((new > 0) == seen) | ((split >= 0) & (new != split))).any():
             raise UserError(
                 f"{store.folder} is inductive, so its clusters and scaling follow from its split, "
-                "and a new one is given. Leave that out, or run `distgnn partition` again."
+                "and a new one is given. Add --split none, or run `distgnn partition` again."
             )
         return replace(source, split=new), stored_id, seen
     if source.labels is not None and (before is not None or seen is not None):

@@ -176,6 +176,17 @@ def test_edge_data_with_no_labels_or_no_stored_edge(write):
     assert not manifest(write(small(edge_data=EdgeData(features=features([[1]] * 400))))).examples
 
 
+def test_edge_data_of_a_table_stays_with_its_edges(partition):
+    src, dst = np.nonzero(np.triu(np.random.default_rng(0).random((20, 20)) < 0.3, 1))
+    columns = {"label": (src + dst) % 3, "features": np.column_stack([src, dst]).tolist()}
+    store = partition({"src": src, "dst": dst, **columns})
+    ids = frame(store, "nodes")["id"].to_numpy(int)
+    for table in (frame(store, "edges"), frame(store, "pairs")):
+        ends = np.sort(ids[table[["src", "dst"]].to_numpy(int)])
+        assert table["features"].tolist() == ends.tolist()
+    assert table["label"].tolist() == (ends.sum(1) % 3).tolist()
+
+
 def test_edge_features_that_are_too_large_are_refused_unread(write, monkeypatch):
     def wide(width):
         return small(edge_data=EdgeData(features=Features((("x", width),), None)))

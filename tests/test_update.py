@@ -71,6 +71,13 @@ def test_a_label_that_was_named_stays_the_label_and_arrays_cover_all_nodes(store
         distgnn.update(new, new, label=np.arange(5), overwrite=True)
 
 
+def test_several_label_columns_stay_the_label(store, tmp_path):
+    table = {"id": range(300), "a": np.arange(300) / 7, "b": np.arange(300) / 9}
+    distgnn.update(store, new := tmp_path / "new", nodes=table, label="a,b")
+    result = distgnn.update(new, new, nodes=table, overwrite=True)
+    assert (result["label_kind"], result["classes"], result["features"]) == ("numbers", 2, 12)
+
+
 @pytest.mark.parametrize(
     ("nodes", "message"),
     [
