@@ -4,7 +4,17 @@ import pkgutil
 from typing import TYPE_CHECKING, Any
 
 from distgnn.errors import RunError, UserError
-from distgnn.launch.api import demo, generate, inspect, load, partition, predict, train, update
+from distgnn.launch.api import (
+    communities,
+    demo,
+    generate,
+    inspect,
+    load,
+    partition,
+    predict,
+    train,
+    update,
+)
 from distgnn.launch.submit import JobError, job, submit
 
 if TYPE_CHECKING:
@@ -17,6 +27,7 @@ __all__ = [
     "RunError",
     "UserError",
     "adapt",
+    "communities",
     "demo",
     "generate",
     "inspect",

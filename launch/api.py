@@ -7,6 +7,7 @@ it needs when it is called, because importing torch alone takes seconds.
 import os
 import re
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -115,6 +116,31 @@ def predict(run: Location, out: Location, **options: Any) -> Result:
         asked["ids"] = [item.strip() for item in ids.split(",")]
     chosen = parse(PredictOptions, options)
     return launcher.launch(chosen, launcher.prediction(locate(run), locate(out), chosen, asked))
+
+
+def communities(folder: Location, out: Location, **options: Any) -> Result:
+    """Write each node's community: a store's clusters, or those of a run's embeddings."""
+    from distgnn.folders import cache_folder
+    from distgnn.launch.launcher import sole_file
+    from distgnn.partitioner import communities as found
+    from distgnn.store.format import open_store
+    from distgnn.training.options import CommunityOptions
+    from distgnn.training.run import is_run
+
+    chosen, place = parse(CommunityOptions, options), locate(folder)
+    with sole_file(locate(out), chosen.overwrite), ExitStack() as stack:
+        if not is_run(place):
+            tables = found.of_store(open_store(place))
+            if chosen.count:
+                raise UserError("--count is for a run. A store has the --clusters of `partition`.")
+        elif not chosen.count:
+            raise UserError("Say with --count how many communities to make of the embeddings.")
+        else:
+            scratch = stack.enter_context(tempfile.TemporaryDirectory(dir=cache_folder()))
+            rest = {name: options[name] for name in options.keys() - {"count", "seed"}}
+            predict(folder, path := Path(scratch, "rows.parquet"), embeddings=True, **rest)
+            tables = found.of_embeddings(path, chosen.count, chosen.seed)
+        return {**found.write(tables, locate(out)), "out": str(out)}
 
 
 def load(run: Location, model: Any = None) -> Any:

@@ -14,7 +14,7 @@ from distgnn.launch import api, submit
 from distgnn.launch.network import torchrun_rank
 from distgnn.options import flag
 from distgnn.partitioner.options import GenerateOptions, PartitionOptions, UpdateOptions
-from distgnn.training.options import PredictOptions, TrainOptions
+from distgnn.training.options import CommunityOptions, PredictOptions, TrainOptions
 
 
 class Command(NamedTuple):
@@ -44,6 +44,7 @@ COMMANDS = [
     Command(api.inspect, ("folder", "a store or a run"), None),
     Command(api.train, ("store", "written by `partition`"), "the folder of the run", TrainOptions),
     Command(api.predict, ("run", "written by `train`"), "the Parquet file", PredictOptions),
+    Command(api.communities, ("folder", "a store or a run"), "the Parquet file", CommunityOptions),
 ]
 """The commands that do the work, and that `submit` can send to a cluster."""
 

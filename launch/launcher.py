@@ -74,13 +74,7 @@ def prediction(
         if options.workers > 1 or options.address or options.device == "cuda":
             progress.say("Chosen nodes are predicted in this process, on the CPU")
         hardware = replace(hardware, workers=1, address=None, device="cpu")
-    text = (".csv", ".tsv", ".json", ".txt", ".xlsx", ".gz")
-    if out.is_dir() or PurePath(out.name).suffix.lower() in text:
-        raise UserError(f"Predictions are one Parquet file. Give FILE.parquet as --out, not {out}.")
-    lock = out.absolute().parent / f".{out.name}{LOCK}"
-    with locked(lock, out):
-        if out.exists() and not options.overwrite:
-            raise UserError(f"{out} exists. Add --overwrite, or choose another --out.")
+    with sole_file(out, options.overwrite) as lock:
         yield Prediction(
             hardware,
             store,
@@ -91,6 +85,19 @@ def prediction(
             options.model,
             asked,
         )
+
+
+@contextmanager
+def sole_file(out: Place, overwrite: bool) -> Iterator[Place]:
+    """Check that a Parquet file may be written to `out`, and yield the lock that is held on it."""
+    text = (".csv", ".tsv", ".json", ".txt", ".xlsx", ".gz")
+    if out.is_dir() or PurePath(out.name).suffix.lower() in text:
+        raise UserError(f"The result is one Parquet file. Give FILE.parquet as --out, not {out}.")
+    lock = out.absolute().parent / f".{out.name}{LOCK}"
+    with locked(lock, out):
+        if out.exists() and not overwrite:
+            raise UserError(f"{out} exists. Add --overwrite, or choose another --out.")
+        yield lock
 
 
 def _store_of(record: run.Run, moved: str | Place | None) -> Store:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from cards import HAS_CARD
-from graphs import community_tables, write_dataset
+from graphs import community_tables, molecule_tables, rated_tables, write_dataset
 from hypothesis import Phase, settings
 
 import distgnn
@@ -80,6 +80,24 @@ def bags(tmp_path_factory, cache):
     folder, (edges, nodes) = tmp_path_factory.mktemp("bags"), community_tables()
     nodes["features"] = list(np.random.default_rng(0).poisson(0.03, (300, 200)).astype(float))
     distgnn.partition(write_dataset(folder / "source", edges, nodes), folder / "store")
+    return folder / "store"
+
+
+@pytest.fixture(scope="session")
+def rated(tmp_path_factory, cache):
+    """The store of `rated_tables()`."""
+    folder = tmp_path_factory.mktemp("rated")
+    source = write_dataset(folder / "source", *rated_tables())
+    distgnn.partition(source, folder / "store", clusters=8)
+    return folder / "store"
+
+
+@pytest.fixture(scope="session")
+def molecules(tmp_path_factory, cache):
+    """The store of `molecule_tables()`."""
+    folder = tmp_path_factory.mktemp("molecules")
+    source = write_dataset(folder / "source", *molecule_tables())
+    distgnn.partition(source, folder / "store", clusters=8)
     return folder / "store"
 
 

@@ -58,11 +58,33 @@ def community_tables(nodes=300, classes=3, degree=6, width=12, seed=0):
     }
 
 
-def write_dataset(folder, edges, nodes=None):
+def rated_tables(nodes=300, **sizes):
+    """Edges have weights, features, and a rating that follows from those and from their ends."""
+    (edges, table), rng = community_tables(nodes, **sizes), np.random.default_rng(1)
+    features = rng.normal(size=(len(edges["src"]), 2))
+    rating = 5 + 2 * table["label"][edges["dst"]] + (features[:, 0] > 0)
+    more = {"weight": rng.uniform(1, 3, len(rating)), "features": list(features), "label": rating}
+    return edges | more, table
+
+
+def molecule_tables(graphs=60):
+    """Chains, whose label says which kind of bond most of their edges are."""
+    rng = np.random.default_rng(0)
+    owner, label = np.arange(graphs).repeat(rng.integers(1, 9, graphs)), np.arange(graphs) % 2
+    src = np.flatnonzero(owner[1:] == owner[:-1])
+    bonds = label[owner[src], None] + rng.normal(size=(len(src), 2)) * 0.3
+    features = list(rng.normal(size=(len(owner), 3)))
+    nodes = {"id": np.arange(len(owner)), "graph_id": 100 + owner, "features": features}
+    table = {"id": 100 + np.arange(graphs), "label": np.array(["inert", "toxic"])[label]}
+    return {"src": src, "dst": src + 1, "features": list(bonds)}, nodes, table
+
+
+def write_dataset(folder, edges, nodes=None, graphs=None):
     folder.mkdir(parents=True)
     pq.write_table(pa.table(edges), folder / "edges.parquet")
-    if nodes is not None:
-        pq.write_table(pa.table(nodes), folder / "nodes.parquet")
+    for name, columns in {"nodes": nodes, "graphs": graphs}.items():
+        if columns is not None:
+            pq.write_table(pa.table(columns), folder / f"{name}.parquet")
     return folder
 
 
@@ -106,8 +128,11 @@ def assert_same_predictions(found, expected, close=1e-4):
     """Of a large graph's nodes, a few have two classes that are as good as tied."""
     found, expected = pq.read_table(found), pq.read_table(expected)
     assert found.schema == expected.schema
-    assert found["id"] == expected["id"]
-    differing = np.array(found["prediction"]) != np.array(expected["prediction"])
-    assert differing.mean() <= close
-    for name in {"probability", "embedding"} & set(expected.column_names):
-        np.testing.assert_allclose(found[name].to_pylist(), expected[name].to_pylist(), atol=close)
+    for name, column in zip(found.column_names, found.columns, strict=True):
+        if name in ("id", "src", "dst", "rank"):
+            assert column == expected[name]
+        elif name == "prediction" and not pa.types.is_floating(column.type):
+            pairs = zip(column.to_pylist(), expected[name].to_pylist(), strict=True)
+            assert np.mean([first != second for first, second in pairs]) <= close
+        else:
+            np.testing.assert_allclose(column.to_pylist(), expected[name].to_pylist(), atol=close)

@@ -83,6 +83,44 @@ def test_hosts_give_the_model_and_predictions_of_one_worker(
     assert min(result["time"][name] for name in ("sampling", "compute", "all_reduce")) > 0
 
 
+def sets(partition):
+    edges, nodes = community_tables()
+    nodes["label"] = [[f"c{k % 3}"] + ["odd"] * (k % 2) for k in range(300)]
+    return partition(edges, nodes, inductive=True)
+
+
+@pytest.mark.parametrize(
+    ("graph", "options"),
+    [
+        ("store", {"task": "link", "model": "gin", "batch_norm": True, "negatives": 2}),
+        ("rated", {"task": "link", "score": "mlp", "sampler": "cluster", "model": "mpnn"}),
+        ("store", {"task": "unsupervised", "walk_length": 3, "model": "gat", "attention": "dot"}),
+        ("rated", {"task": "edge", "target": "number", "aggregator": "max", "jumping": "max"}),
+        ("molecules", {"model": "mpnn", "readout": "attention", "batch_size": 3, "max_steps": 6}),
+        ("sets", {"model": "gat", "attention": "mlp", "class_weights": "balanced"}),
+    ],
+    ids=str,
+)
+def test_each_task_is_the_same_on_hosts(on_hosts, request, partition, tmp_path, graph, options):
+    store = sets(partition) if graph == "sets" else request.getfixturevalue(graph)
+    one, many, manifest = tmp_path / "one", tmp_path / "many", open_store(store).manifest
+    if options.get("model") != "mpnn" and options.get("task") != "edge":
+        manifest = open_store(store).without_edge_features().manifest
+    memory = 8 + max(
+        budget.needed(manifest, range(*p)) for p in itertools.pairwise(manifest.shard_starts)
+    )
+    if graph == "store":
+        memory = memory_for(store, FOUR, "some edges")
+    options = {"epochs": 2, "layers": 2, **SMALL, **options}
+    distgnn.train(store, one, **options)
+    distgnn.predict(one, one / "out.parquet")
+    result, *_ = on_hosts(FOUR, distgnn.train, store, many, memory=memory, **options)
+    on_hosts(FOUR, distgnn.predict, many, many / "out.parquet", memory=memory)
+    assert_same_run(many, one)
+    assert_same_predictions(many / "out.parquet", one / "out.parquet", close=1e-3)
+    assert result["traffic"]["remote_lists"] > 0 or graph == "molecules"
+
+
 def test_text_ids_a_hub_and_classes_that_some_hosts_lack(on_hosts, partition, tmp_path):
     """One shard for four hosts, directed, with all edges into two nodes."""
     _, nodes = community_tables(nodes=1000)

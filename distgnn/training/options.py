@@ -291,3 +291,11 @@ class PredictOptions(EdgeColumns, IdColumn, Hardware):
         super().__post_init__()
         if self.model is not None:
             object.__setattr__(self, "model", _factory(self.model))
+
+
+@dataclass(frozen=True)
+class CommunityOptions(Host):
+    count: int | None = option(None, "the communities to make of a run's rows", ge=1, le=10_000)
+    store: str | Path | None = option(None, "as for predict")
+    seed: int = seed_option()
+    overwrite: bool = option(False, "replace the file that is at --out")
