@@ -43,6 +43,10 @@ class Columns(EdgeColumns, NodeColumns):
         None, "the edges' feature columns, or none (default: the column called features)"
     )
     edge_categories: tuple[str, ...] = option((), "further ones whose numbers are only codes")
+    graph: str | None = option(
+        None, "the column that tells many graphs apart, or none (with --graphs: graph_id or graph)"
+    )
+    graphs: Path | None = option(None, "the graph table: id, label and split")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -24,6 +24,7 @@ class Roles(NamedTuple):
     split: list[str]
     features: list[str]
     codes: list[str]
+    graph: list[str]
 
 
 def roles(table: Table, columns: Columns) -> Roles:
@@ -44,24 +45,24 @@ def roles(table: Table, columns: Columns) -> Roles:
     split = named("edge-split", columns.edge_split)
     features = named("edge-features", *columns.edge_features or ())
     codes = named("edge-categories", *columns.edge_categories)
-    usual = table.find("weight")
-    chosen = _ends(table, ends, {usual, *weight, *label, *split, *features, *codes})
+    graph, usual = named("graph", columns.graph), table.find("weight")
+    chosen = _ends(table, ends, {usual, *weight, *label, *split, *features, *codes, *graph})
     if columns.weight is None and usual and usual not in (*chosen, *label, *split):
         weight = [usual]
     inputs = [*features, *(name for name in codes if name not in features)]
     # A weight may be a feature as well.
-    for taken in ([*chosen, *label, *split, *others] for others in (weight, inputs)):
+    for taken in ([*chosen, *graph, *label, *split, *others] for others in (weight, inputs)):
         if len(set(taken)) < len(taken):
             raise UserError(
                 f"{table.path}: the column {max(taken, key=taken.count)!r} is given two roles. "
-                "Name different ones as the ends (--src, --dst), the label, the split, and the "
-                "weight or the features."
+                "Name different ones as the ends (--src, --dst), the graph, the label, the "
+                "split, and the weight or the features."
             )
 
     def by_default(name: str, given: object) -> list[str]:
         with suppress(UserError):  # Several columns have the name, in other letter cases.
             found = table.find(name) if given is None else None
-            if found and found not in (*chosen, *weight, *label, *split, *inputs):
+            if found and found not in (*chosen, *weight, *graph, *label, *split, *inputs):
                 return [found]
         return []
 
@@ -71,6 +72,7 @@ def roles(table: Table, columns: Columns) -> Roles:
         split or by_default("split", columns.edge_split),
         features or by_default("features", columns.edge_features),
         codes,
+        graph,
     )
 
 

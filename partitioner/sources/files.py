@@ -217,8 +217,6 @@ def open_file(path: Path, kind: Kind, expected: Sequence[str | None]) -> File:
             raise not_a_table(path, GRAPH_FORMATS[suffix])
         if suffix in _OTHER_FORMATS:
             raise _unsupported(path, _OTHER_FORMATS[suffix])
-        if path.with_name(path.name.removesuffix("A.txt") + "graph_indicator.txt").exists():
-            raise _unsupported(path, "TU dataset")
         if suffix in (".parquet", ".pq") or file.read(5) == b"PAR1\x15":
             return ParquetFile(path)
         return CsvFile(path, kind, expected)

@@ -12,6 +12,7 @@ from distgnn.errors import UserError
 from distgnn.partitioner import memory
 from distgnn.partitioner.sources.held import Held
 from distgnn.partitioner.sources.ids import check_count
+from distgnn.partitioner.sources.source import Graphs
 from distgnn.partitioner.sources.tables import Table
 
 
@@ -24,6 +25,7 @@ class Graph:
         others: its other arrays of one row a node, which options may name.
         weight: the column of `edges` that holds weights, if it has another name than `weight`.
         edge_features: likewise, if it has another name than `features`.
+        graphs: if it is many.
     """
 
     edges: Table
@@ -32,6 +34,7 @@ class Graph:
     others: Mapping[str, Any] = field(default_factory=dict)
     weight: str | None = None
     edge_features: str | None = None
+    graphs: Graphs | None = None
 
 
 def check_size(nodes: int, edges: int, path: Path) -> None:

@@ -19,11 +19,11 @@ DENSE_SLOTS = 8
 """Integer ids get a direct table if it needs at most this many slots a node."""
 
 
-def check_count(nodes: int, path: Path) -> None:
+def check_count(nodes: int, path: Path, item: str = "node") -> None:
     if nodes > MAX_NODES:
         raise UserError(f"{path} has more than {MAX_NODES:,} nodes, the limit. Give a subgraph.")
     if nodes < 1:
-        raise UserError(f"{path} describes no nodes. Check the export.")
+        raise UserError(f"{path} describes no {item}s. Check the export.")
 
 
 def keys_of(cells: Cells) -> pa.Array:
@@ -102,13 +102,14 @@ class Index:
 
     Attributes:
         path: the file that lists the nodes.
+        item: what messages call them, if they are graphs.
         group: how many ids `find` should be given at once. Arrow hashes scattered integers
             anew for each call, which is a small share of a call several times their number.
     """
 
-    def __init__(self, keys: pa.Array, path: Path) -> None:
+    def __init__(self, keys: pa.Array, path: Path, item: str = "node") -> None:
         numbers = integers(keys)
-        self.path = path
+        self.path, self.item = path, item
         self.keys = keys if numbers is None else numbers
         self.table: NDArray[np.int32] | None = None
         self.group = 4 * len(keys)
@@ -159,7 +160,8 @@ class Unknown:
             row = int(found.argmin())
             for cells in columns:
                 if not self.example and 0 <= row < len(cells.values):
-                    self.example = str(cells.error(row, f"is not a node of {self.index.path}"))
+                    problem = f"is not a {self.index.item} of {self.index.path}"
+                    self.example = str(cells.error(row, problem))
                 row -= len(cells.values)
         return found
 
@@ -167,5 +169,5 @@ class Unknown:
         if self.count:
             raise UserError(
                 f"{self.example} (unknown ids in all: {self.count:,}). "
-                "Add the missing nodes, or remove the rows that name them."
+                f"Add the missing {self.index.item}s, or remove the rows that name them."
             )

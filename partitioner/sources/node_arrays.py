@@ -33,8 +33,7 @@ def nodes_of(
 ) -> Nodes:
     """The nodes of `node_table`."""
     found = read_nodes(*node_table(given, columns, arrays, ids))
-    for name, array in arrays.items():
-        _check_order(name, array, given, found.ids)
+    check_order(arrays, given, found.ids)
     return found
 
 
@@ -109,6 +108,11 @@ def _added(
         added["split"] = split_column(given, table.count()) if is_parts else given
         columns = replace(columns, split="split")
     return {name: column_of(given, f"`{name}`") for name, given in added.items()}, columns
+
+
+def check_order(arrays: Mapping[str, Any], table: Any, ids: pa.Array) -> None:
+    for name, array in arrays.items():
+        _check_order(name, array, table, ids)
 
 
 def _check_order(name: str, array: Any, table: Any, ids: pa.Array) -> None:

@@ -39,8 +39,10 @@ class Nodes:
     features: Features
 
 
-def read_nodes(table: Table, columns: NodeColumns) -> Nodes:
+def read_nodes(table: Table, columns: NodeColumns, graph: str | None = None) -> Nodes:
+    """`graph` is the column of graph ids, which is no feature."""
     found, taken = read_rows(table, columns)
+    taken += [graph] if graph and graph not in taken else []
     named = columns.add_features, columns.categories
     features = choose_features(table, columns.features, taken, len(found.ids), *named, True)
     return replace(found, features=features)
@@ -48,27 +50,29 @@ def read_nodes(table: Table, columns: NodeColumns) -> Nodes:
 
 def read_rows(table: Table, columns: NodeColumns) -> tuple[Nodes, list[str]]:
     """All but the features, and the columns that cannot be features."""
-    id_column, label, split_column = _roles(table, columns)
-    taken = [id_column, *label, *split_column]
+    id_name, label, split_column = _roles(table, columns)
+    taken = [id_name, *label, *split_column]
     masks = {name: code for name, code in _masks(table).items() if name not in taken}
     taken += masks
     label = [] if is_none(columns.label) else label
     splits = [] if is_none(columns.split) else split_column or list(masks)
     progress.say(
-        f"{table.item.title()} columns: id {id_column!r}, "
+        f"{table.item.title()} columns: id {id_name!r}, "
         f"label {listing([*map(repr, label)]) or 'none'}, "
         f"split {', '.join(map(repr, splits)) or 'none'}"
         + ". If a column holds the label, name it with --label"
         * (not label and columns.label is None)
     )
 
-    cells = _scan(table, [id_column, *label, *splits])
-    ids, index = _read_ids(cells[id_column], table)
+    cells = _scan(table, [id_name, *label, *splits])
+    ids, index = _read_ids(cells[id_name], table)
     labels = split = None
     if label:
         labels = read_labels(table, {name: cells[name] for name in label}, columns.unknown_label)
     if splits:
-        split = read_split(cells[splits[0]]) if split_column else _read_masks(cells, masks, ids)
+        split = (
+            read_split(cells[splits[0]]) if split_column else _read_masks(cells, masks, ids, table)
+        )
     return Nodes(ids, index, labels, split, Features()), taken
 
 
@@ -79,17 +83,16 @@ def read_new_nodes(
     encodings: Mapping[str, Encoding],
 ) -> Nodes:
     """Nodes with no labels or split, whose features are encoded as `columns` were when fitted."""
-    id_column, label, split_column = _roles(table, NodeColumns(id=id))
-    progress.say(f"Node columns: id {id_column!r}")
-    ids, index = _read_ids(_scan(table, [id_column])[id_column], table)
-    taken = [id_column, *label, *split_column, *_masks(table)]
+    id_name, label, split_column = _roles(table, NodeColumns(id=id))
+    progress.say(f"Node columns: id {id_name!r}")
+    ids, index = _read_ids(_scan(table, [id_name])[id_name], table)
+    taken = [id_name, *label, *split_column, *_masks(table)]
     return Nodes(ids, index, None, None, reuse_features(table, columns, encodings, taken, len(ids)))
 
 
 def _roles(table: Table, columns: NodeColumns) -> tuple[str, list[str], list[str]]:
     """The columns of the id, the label and the split. `none` leaves the usual ones no features."""
-    named = columns.id and table.require(columns.id, "Correct --id.")
-    found = {"id": [named or _usual_id(table)]}
+    found = {"id": [id_column(table, columns)]}
     if columns.label is not None and not is_none(columns.label):
         found["label"] = label_columns(table, columns.label, "Correct --label.")
     if columns.split is not None and not is_none(columns.split):
@@ -107,7 +110,9 @@ def _roles(table: Table, columns: NodeColumns) -> tuple[str, list[str], list[str
     return found["id"][0], found.get("label", []), found.get("split", [])
 
 
-def _usual_id(table: Table) -> str:
+def id_column(table: Table, columns: NodeColumns) -> str:
+    if columns.id is not None:
+        return table.require(columns.id, "Correct --id.")
     if found := table.find("id"):
         return found
     names = list(table.types)
@@ -127,15 +132,15 @@ def _masks(table: Table) -> dict[str, int]:
 
 def _scan(table: Table, names: list[str]) -> dict[str, list[Cells]]:
     if table.rows is not None:
-        check_count(table.rows, table.path)
+        check_count(table.rows, table.path, table.item)
     cells = table.gather(names)
-    check_count(sum(len(piece.values) for piece in cells[names[0]]), table.path)
+    check_count(sum(len(piece.values) for piece in cells[names[0]]), table.path, table.item)
     return cells
 
 
 def _read_ids(pieces: list[Cells], table: Table) -> tuple[pa.Array, Index]:
     keys = joined([keys_of(piece) for piece in pieces]).combine_chunks()
-    index = Index(keys, table.path)
+    index = Index(keys, table.path, table.item)
     repeated = np.flatnonzero(index.find([index.keys]) != np.arange(len(keys)))
     if len(repeated):
         raise UserError(
@@ -155,14 +160,14 @@ def _read_ids(pieces: list[Cells], table: Table) -> tuple[pa.Array, Index]:
 
 
 def _read_masks(
-    cells: Mapping[str, list[Cells]], masks: Mapping[str, int], ids: pa.Array
+    cells: Mapping[str, list[Cells]], masks: Mapping[str, int], ids: pa.Array, table: Table
 ) -> NDArray[np.int8] | None:
     if not masks:
         return None
     member = np.zeros((len(SPLITS), len(ids)), bool)
     for name, code in masks.items():
         member[code] |= np.concatenate([_read_mask(piece) for piece in cells[name]])
-    return split_codes(member, cells[next(iter(masks))][0].path, ids) if member.any() else None
+    return split_codes(member, table.path, ids, table.item) if member.any() else None
 
 
 def _read_mask(cells: Cells) -> NDArray[np.bool_]:

@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from distgnn import progress
 from distgnn.errors import UserError
-from distgnn.partitioner.sources import arrays, graph
+from distgnn.partitioner.sources import arrays, batches, graph
 from distgnn.partitioner.sources.arrays import described, is_a
+from distgnn.partitioner.sources.batches import Parts
 from distgnn.partitioner.sources.graph import Graph
 from distgnn.partitioner.sources.held import hold
 from distgnn.partitioner.sources.layout import Kind
@@ -16,8 +18,9 @@ from distgnn.partitioner.sources.tables import Table
 
 EDGES, NODES = Path("the given edges"), Path("the given nodes")
 
-_KEYS = {"features": ("feat", "features", "x", "feature"), "label": ("label", "labels", "y")}
+_KEYS = {"features": ("feat", "features", "x", "feature"), "label": batches.LABELS}
 _MASKS = ("train_mask", "val_mask", "valid_mask", "test_mask")
+_USUAL = {*_KEYS["features"], *_KEYS["label"], *_MASKS}
 _WEIGHTS = ("edge_weight", "weight", "w")
 _EDGE_FEATURES = ("edge_attr", "feat")
 _TABLES = "a path, an Arrow table, a pandas DataFrame or a dict of named columns"
@@ -72,20 +75,41 @@ def _ends(given: Any) -> tuple[Any, Any]:
     )
 
 
-def graph_of(given: Any) -> Graph:
+def graph_of(given: Any, unknown: str | None = None) -> Graph:
+    """`unknown` is the value of --unknown-label, for the labels of many graphs."""
     if arrays.is_sparse(given):
         path = Path("the given matrix")
         return graph.from_matrix(arrays.to_scipy(given, "The source"), path)
+    if is_a(given, "torch_geometric.data", "Batch") and given.num_graphs > 1:
+        given = given.to_data_list()
     if _is_graph(given):
-        return _from_library(given, {})
+        return _assemble(*_parts(given), {})
     if (first := _first_of_dataset(given)) is None:
         return Graph(table_of(given, "edges"))
-    _check_one(len(given))
     # OGB's datasets keep the split, and for DGL the labels, outside the graph.
+    split = given.get_idx_split() if hasattr(given, "get_idx_split") else None
+    if len(given) > 1:
+        return _from_many([_as_tuple(given[n]) for n in range(len(given))], split, unknown)
     extra = {"label": first[-1]} if len(first) == 2 else {}
-    if hasattr(given, "get_idx_split"):
-        extra["split"] = given.get_idx_split()
-    return _from_library(first[0], extra)
+    return _assemble(*_parts(first[0]), extra if split is None else extra | {"split": split})
+
+
+def _from_many(items: list[tuple[Any, ...]], split: Any, unknown: str | None) -> Graph:
+    if others := [n for n, item in enumerate(items) if not _is_graph(item[0])]:
+        raise UserError(f"Item {others[0]} of the source is no graph. Give only graphs.")
+    labels = [item[-1] for item in items] if {*map(len, items)} == {2} else None
+    parts, graphs = batches.join(
+        [_parts(item[0]) for item in items],
+        labels,
+        split,
+        {*_USUAL, *_WEIGHTS, *_EDGE_FEATURES},
+        unknown,
+    )
+    return replace(_assemble(*parts, {}), graphs=graphs)
+
+
+def _as_tuple(item: Any) -> tuple[Any, ...]:
+    return item if isinstance(item, tuple) else (item,)
 
 
 def _is_graph(given: Any) -> bool:
@@ -97,49 +121,42 @@ def _first_of_dataset(given: Any) -> tuple[Any, ...] | None:
     """The first graph and what comes with it, if `given` is a sequence of graphs."""
     if hasattr(given, "__len__") and not isinstance(given, Mapping) and not hasattr(given, "shape"):
         with suppress(LookupError, TypeError):
-            first = item if isinstance(item := given[0], tuple) else (item,)
+            first = _as_tuple(given[0])
             return first if _is_graph(first[0]) else None
     return None
-
-
-def _check_one(graphs: int) -> None:
-    if graphs != 1:
-        raise UserError(
-            f"The source holds {graphs:,} graphs, and only one can be partitioned. "
-            "Give one of them, such as dataset[0]."
-        )
 
 
 def _heterogeneous(way_out: str) -> UserError:
     return UserError(f"Graphs with several types of node or edge are not supported. Use {way_out}.")
 
 
-def _from_library(given: Any, extra: dict[str, Any]) -> Graph:
+def _parts(given: Any) -> Parts:
     if is_a(given, "dgl", "DGLGraph"):
         if not given.is_homogeneous:
             raise _heterogeneous("dgl.to_homogeneous(graph)")
-        _check_one(given.batch_size)
+        if given.batch_size > 1:
+            raise UserError(
+                f"The source is a batch of {given.batch_size:,} graphs. Give dgl.unbatch(graph)."
+            )
         path, nodes, ends = Path("the DGL graph"), given.num_nodes(), given.edges()
-        return _assemble(path, nodes, ends, dict(given.ndata), dict(given.edata), extra)
+        return Parts(path, nodes, ends, dict(given.ndata), dict(given.edata))
     if is_a(given, "torch_geometric.data", "HeteroData"):
         raise _heterogeneous("data.to_homogeneous()")
-    _check_one(given.num_graphs if is_a(given, "torch_geometric.data", "Batch") else 1)
     if given.edge_index is None or tuple(given.edge_index.shape)[:-1] != (2,):
         raise UserError(
             "The PyG graph has no edge_index of shape [2, edges]. Give it one, and leave out "
             "transforms such as ToSparseTensor."
         )
     ends, nodes = arrays.to_numpy(given.edge_index), int(given.num_nodes or 0)
-    usual = {*_KEYS["features"], *_KEYS["label"], *_MASKS}
     by_node, by_edge = {}, {}
     for key, value in given.to_dict().items():
         has_rows = isinstance(value, list) or len(getattr(value, "shape", ())) > 0
         rows = arrays.length(value) if has_rows and key != "edge_index" else None
-        if key in usual or (rows == nodes and "edge" not in key and key not in _WEIGHTS):
+        if key in _USUAL or (rows == nodes and "edge" not in key and key not in _WEIGHTS):
             by_node[key] = value
         elif key == "edge_weight" or rows == ends.shape[1]:
             by_edge[key] = value
-    return _assemble(Path("the PyG graph"), nodes, ends, by_node, by_edge, extra)
+    return Parts(Path("the PyG graph"), nodes, ends, by_node, by_edge)
 
 
 def _assemble(

@@ -2,13 +2,15 @@
 
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from distgnn.errors import UserError
-from distgnn.partitioner.sources.features import choose_features
 from distgnn.partitioner.sources.labels import read_labels
-from distgnn.partitioner.sources.source import Features
+from distgnn.partitioner.sources.numbers import matches
 from distgnn.partitioner.sources.tables import Table
+from distgnn.partitioner.sources.whole import Whole
 
 
 def placed_table(path: Path, item: str, name: str = "") -> Table:
@@ -34,7 +36,11 @@ def placed_labels(table: Table, count: int, unknown: str | None) -> pa.Array | N
     return read_labels(table, cells, unknown)
 
 
-def placed_vector(table: Table, name: str, count: int) -> Features:
-    """All columns of `table`, as one vector called `name`."""
-    found = choose_features(table, table.named, (), count)
-    return found if found.encodings else found._replace(columns=((name, found.width),))
+def placed_integers(path: Path, item: str) -> NDArray[np.int64]:
+    """A file of one count or number a row."""
+    table = placed_table(path, item)
+    if len(table.types) > 1:
+        raise UserError(f"{path} has {len(table.types)} columns. Write one number for each {item}.")
+    column = Whole.of(*table.gather([*table.types]).values())
+    column.refuse(~matches(column.values, r"\d{1,18}"), "is not a whole number from 0 up. Mend it.")
+    return column.values.cast(pa.int64()).to_numpy()

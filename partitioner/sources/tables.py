@@ -107,10 +107,13 @@ class Table:
     def beside(self, added: Held) -> "Table":
         """This table and columns of as many rows, which replace any of the same name."""
         table, names = copy.copy(self), {name.casefold() for name in added.names}
-        table.types = {k: kind for k, kind in self.types.items() if k.casefold() not in names}
+        # A column of the very same name keeps its place, and so its number.
+        kept = (k for k in self.types if k in added.names or k.casefold() not in names)
+        table.types = {k: self.types[k] for k in kept}
         table.types |= dict(zip(added.names, added.types, strict=True))
         table._index = [name for name in self._index if name not in added.names] + added.index
-        table.added = added
+        both = zip(self.added.names + added.names, self.added.columns + added.columns, strict=True)
+        table.added = Held(added.path, dict(both), added.index)
         return table
 
     def renamed(self, names: list[str]) -> "Table":

@@ -66,14 +66,6 @@ def test_columns_in_folder_names(write, tmp_path):
     assert (source.ids.to_pylist(), source.split.tolist()) == ([0, 1, 2], [-1, 2, 0])
 
 
-@pytest.mark.parametrize("name", ["", "TOY_A.txt"])
-def test_a_tu_dataset_is_refused(write, tmp_path, name):
-    write("TOY_A.txt", "1, 2\n2, 1\n")
-    write("TOY_graph_indicator.txt", "1\n1\n2\n")
-    with pytest.raises(UserError, match="TU dataset files are not supported"):
-        read(tmp_path / name)
-
-
 def test_a_label_needs_a_node_table(write):
     with pytest.raises(UserError, match="--nodes"):
         read(write("e.csv", "1,2\n"), None, Columns(label="kind"))
@@ -128,8 +120,8 @@ def test_arrays_replace_only_their_own_part_of_ogb(ogb):
         ("split/time/test", "4\n", "'4' is not a node"),
         ("raw/edge", "0,4\n", "'4' is not a node"),
         ("raw/edge", "", "two ends"),
-        ("raw/num-node-list", "2\n2\n", "one graph"),
-        ("raw/num-node-list", "", "one number"),
+        ("raw/num-node-list", "-4\n", "not a whole number"),
+        ("raw/num-node-list", "", "is empty"),
         ("raw/num-node-list", f"{2**31}\n", "more than 2,147,483,647 nodes"),
         ("raw/node-label", "1\n2\n", "2 labels for 4 nodes"),
         ("raw/node-feat", "1,2\n" * 3, "one row for each"),
@@ -176,12 +168,6 @@ def test_real_graphs(data, name, nodes, edges, classes, width):
     assert sum(size for _, size in source.features.columns) == width
     if width:
         assert sum(np.prod(piece.shape) for piece in source.features.stream()) == nodes * width
-
-
-@pytest.mark.parametrize("name", ["MUTAG", "PROTEINS"])
-def test_real_sets_of_graphs_are_refused(data, name):
-    with pytest.raises(UserError, match="TU dataset"):
-        read(data / name)
 
 
 def test_cora_is_the_same_in_both_forms(data, contents):

@@ -211,7 +211,7 @@ def test_pyg(contents, said):
     bare = read(pyg.Data(edge_index=data.edge_index, y=torch.ones(1), num_nodes=6))
     assert (len(bare.ids), bare.labels, bare.features.width) == (6, None, 0)
     for source, cause in (
-        ([data, data], "2 graphs"),
+        ([data, data], "'x' cannot be joined"),
         (pyg.HeteroData(), "to_homogeneous"),
         (pyg.Data(x=data.x), "no edge_index"),
     ):
