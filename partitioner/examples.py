@@ -42,7 +42,7 @@ def write_pairs(
     order = np.argsort(
         stored_id[edges.dst].astype(np.int64) << 32 | stored_id[edges.src], kind="stable"
     )
-    return _write(folder, "edge", source.edge_data, draw, order, ends, features)
+    return _write(folder, "edge", source.edge_data, draw, order, ends, features, seen)
 
 
 def write_graphs(folder: Path, graphs: Graphs, placement: Placement, seed: int) -> Examples:
@@ -66,8 +66,12 @@ def _write(
     order: Longs,
     first_columns: Callable[[Longs], dict[str, Any]],
     features: Matrix | None = None,
+    seen: Flags | None = None,
 ) -> Examples:
-    """Write the `given` rows in that `order`. With labels and no split, `draw` makes one."""
+    """Write the `given` rows in that `order`. With labels and no split, `draw` makes one.
+
+    A row that is not `seen` is never for training.
+    """
     labels, drawn = given.labels, given.labels is not None and given.split is None
     labelling = (
         None if labels is None else splitting.labelling(labels, f"{task}s", LABEL_OPTIONS[task])
@@ -76,6 +80,8 @@ def _write(
         split = given.split
     else:
         split = draw(labels) if drawn else np.full(len(order), -1, np.int8)
+    if seen is not None:
+        split = np.where((split == 0) & ~seen, np.int8(-1), split)
     sizes = splitting.sizes(split if labels is None else split[np.array(labels.is_valid())])
     if drawn or given.split is not None:
         progress.say(f"Split of the {task}s{', drawn' * drawn}: {splitting.listed(sizes)}")

@@ -67,7 +67,7 @@ def _write(folder: Path, given: Any, options: PartitionOptions, held: dict[str, 
     pa.default_memory_pool().release_unused()
     placement = plan.place(symmetric, (split == 0) & (options.balance == "both"))
     del symmetric
-    fitted = _completed(fitted, source, stored, seen)
+    fitted, visible = _completed(fitted, source, stored, seen)
 
     tables, edge_files, cuts = _write_edges(
         folder, source, stored, on_edges, seen_edges, placement, options
@@ -86,6 +86,7 @@ def _write(folder: Path, given: Any, options: PartitionOptions, held: dict[str, 
         shards=list(map(Shard, placement.shard_clusters().tolist(), node_files, edge_files)),
         cluster_sizes=placement.count(),
         cluster_seen=None if seen is None else placement.count(seen),
+        seen_edges=None if seen is None else visible,
         names={name: column for name in NAMED if (column := getattr(options, name))},
         entries=fitted.entries,
         edge_features=Inputs(**on_edges.inputs) if on_edges else None,
@@ -126,11 +127,14 @@ def _check(source: Source, options: PartitionOptions) -> None:
 
 def _completed(
     fitted: Fitted | None, source: Source, stored: Topology, seen: Flags | None
-) -> Fitted:
-    """With what comes from the edges: their weights' factor, and features if there are none."""
+) -> tuple[Fitted, int]:
+    """With what comes from the edges: their weights' factor, and features if there are none.
+
+    Also the stored edges that training may see.
+    """
     visible = stored if seen is None else stored.among(seen)
     fitted = fitted or featureless.fit(source, stored.graph, visible.graph, seen)
-    return fitted.with_edge_factor(visible.weight_factor())
+    return fitted.with_edge_factor(visible.weight_factor()), len(visible.graph.indices)
 
 
 def _write_edges(

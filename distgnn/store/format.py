@@ -89,6 +89,7 @@ class Manifest(Inputs):
         examples: by the keys of `EXAMPLES`.
         cluster_seen: in an inductive store, the nodes of each cluster that training may see. They
             come first in it.
+        seen_edges: the stored edges between those.
         shard_cut, cluster_cut: the share of edges whose ends lie in different shards, or clusters.
         entries: the nonzero features, if only those are stored.
     """
@@ -107,6 +108,7 @@ class Manifest(Inputs):
     label_kind: Kind = "class"
     examples: dict[str, Examples] = field(default_factory=dict)
     cluster_seen: list[int] | None = None
+    seen_edges: int | None = None
     version: int = VERSION
 
     @property

@@ -26,15 +26,18 @@ type Keeps = Callable[[Tensor, Neighbours], Flags]
 """Which of these nodes' edges stay."""
 
 
-def seen(graph: Graph) -> Flags:
-    """[nodes] those of an inductive store that training may see."""
+def seen(graph: Graph) -> Flags | None:
+    """[nodes] those that training may see. None unless the store is inductive."""
     counts, starts = graph.store.manifest.cluster_seen, graph.cluster_starts.numpy()
-    assert counts is not None
+    if counts is None:
+        return None
     return np.arange(graph.num_nodes) < (starts[:-1] + counts).repeat(np.diff(starts))
 
 
-def among(graph: Graph, nodes: Flags) -> Graph:
-    """With only the edges between `nodes`. All workers call this together."""
+def visible(graph: Graph) -> Graph:
+    """With only the edges between the `seen` nodes. All workers call this together."""
+    if (nodes := seen(graph)) is None:
+        return graph
 
     def keeps(dst: Tensor, edges: Neighbours) -> Flags:
         return nodes[dst.numpy()].repeat(edges.indptr.diff().numpy()) & nodes[edges.indices.numpy()]

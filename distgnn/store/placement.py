@@ -113,6 +113,8 @@ def _partial(
     columns["labels"] = torch.from_numpy(renumbered)[own["labels"].values]
     arrays = {
         name: shared(peers, [peers.joined(values)], cache.ARRAYS[name])
+        if manifest.classes or name != "labels"
+        else own[name]
         for name, values in columns.items()
     }
     degree = arrays["degree"].values

@@ -16,11 +16,6 @@ MOST = 25_000, 50_000
 """The most edges that are drawn for validation, and for testing."""
 
 
-def visible(graph: Graph, goal: Goal) -> Graph:
-    """Before any edge is held out."""
-    return hiding.among(graph, hiding.seen(graph)) if goal.inductive else graph
-
-
 def held_out(graph: Graph, goal: Goal, seed: int) -> dict[str, Pairs]:
     """By split, sorted as stored. With no `goal.held_out`, they are those that the user gave."""
     if goal.held_out is None:

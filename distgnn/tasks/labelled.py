@@ -27,8 +27,7 @@ class Nodes(Seeds):
     """A `Task`. Those of edges and graphs differ only in what an example is."""
 
     def __init__(self, graph: Graph, goal: Goal, seed: int) -> None:
-        self.whole, self._seen = graph, hiding.seen(graph) if goal.inductive else None
-        self.graph = graph if self._seen is None else hiding.among(graph, self._seen)
+        self.whole, self.graph = graph, hiding.visible(graph)
         self._codes, values, split = self._read()
         if goal.folds:
             split = _folded(self._codes, split, goal, seed)
@@ -36,9 +35,7 @@ class Nodes(Seeds):
             name: np.flatnonzero((split == number) & (self._codes >= 0)).astype(np.int32)
             for number, name in enumerate(SPLITS)
         }
-        self.train = torch.from_numpy(self._visible(self._members["train"]))
-        if not len(self.train):
-            raise UserError(f"No {goal.task} is left to train on. Mark some as `train`.")
+        self.train = torch.from_numpy(self._members["train"])
         self.splits = [name for name in SPLITS[1:] if len(self._members[name])]
         self._target = target_of(goal, values, self._codes[self.train.numpy()])
         self.legend = self._target.legend
@@ -48,9 +45,6 @@ class Nodes(Seeds):
         graph = self.whole
         self.starts = graph.cluster_starts.numpy()
         return graph.labels.numpy(), graph.classes, graph.split.numpy()
-
-    def _visible(self, train: Ints) -> Ints:
-        return train
 
     def loss(self, share: Share, out: Tensor) -> Tensor:
         return self._target.loss(self._codes[share.truth], out)
@@ -73,11 +67,6 @@ class Edges(Nodes):
         self._pairs = examples.pairs(self.whole.store, table)
         self.starts = self._pairs.dst.numpy().searchsorted(self.whole.cluster_starts.numpy())
         return *coded(table["label"].chunks), split_codes(table)
-
-    def _visible(self, train: Ints) -> Ints:
-        if self._seen is None:
-            return train
-        return train[np.logical_and(*(self._seen[end.numpy()[train]] for end in self._pairs[:2]))]
 
     def share(self, step: Step, number: int, inside: Tensor | None) -> Share:
         rows = step.seeds if inside is None else step.seeds[inside[self._pairs.src[step.seeds]]]

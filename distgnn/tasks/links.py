@@ -40,9 +40,9 @@ class Links:
 
     def __init__(self, graph: Graph, goal: Goal, seed: int, sampled: bool) -> None:
         self._goal, self._seed, self._known = goal, seed, EdgeList(graph)
-        self._seen = hiding.seen(graph) if goal.inductive else None
+        self._seen = hiding.seen(graph)
         self._nodes = np.flatnonzero(self._seen) if self._seen is not None else None
-        graph = held_out.visible(graph, goal)
+        graph = hiding.visible(graph)
         self._held = held_out.held_out(graph, goal, seed)
         self.splits = [name for name, pairs in self._held.items() if len(pairs.src)]
         self.whole = held_out.hidden(graph, self._held)

@@ -79,8 +79,7 @@ class Loader:
             return chances.in_training(graph, examples(graph), fanout, size, by_clusters)
 
         graph = place(self._store, socket.gethostname(), chosen.budget("memory"), likely).graph
-        if manifest.cluster_seen is not None and split == "train":
-            graph = hiding.among(graph, hiding.seen(graph))
+        graph = hiding.visible(graph) if split == "train" else graph
         self._graph, self._fanout = graph, fanout
         seeds = Seeds(examples(graph), graph.cluster_starts.numpy())
         self._deal = seeds, size, by_clusters, chosen.seed

@@ -21,7 +21,7 @@ from distgnn.nn.heads import body_of
 from distgnn.objects import Place
 from distgnn.ops.block import Pairs
 from distgnn.sampling import chances
-from distgnn.store import budget, examples
+from distgnn.store import budget, examples, hiding
 from distgnn.store.format import Store
 from distgnn.store.graph import Graph
 from distgnn.tasks import answers, held_out
@@ -56,7 +56,7 @@ def predict(store: Store, request: Request, asked: Asked, seat: Seat) -> dict[st
         known, memory, plan = seating.opened(store, seat, recipe, chances.in_inference)
         graph, spare = known, memory - plan[known.peers.host]["bytes"]
         if asked.hides:
-            held = held_out.held_out(held_out.visible(known, goal), goal, recipe.seed)
+            held = held_out.held_out(hiding.visible(known), goal, recipe.seed)
             graph = held_out.hidden(known, held)
         made = _Answers(request, recipe, model.to(graph.device), graph, (memory, spare))
         match asked.about:

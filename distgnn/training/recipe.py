@@ -81,7 +81,8 @@ def recipe(options: TrainOptions, store: Store) -> Recipe:
     goal, examples, outputs = _goal(options, store)
     most, layers = examples, depth(options, FEW_LABELS if goal.task == "graph" else examples)
     if goal.task in PAIRED:
-        examples, most = edge_draws(manifest.edges, manifest.directed, options.sampler in SAMPLED)
+        edges = manifest.edges if manifest.seen_edges is None else manifest.seen_edges
+        examples, most = edge_draws(edges, manifest.directed, options.sampler in SAMPLED)
         layers = depth(options, 0)
     architecture = _architecture(options, manifest, goal, outputs, layers)
     fanout, batch = batching(options, manifest, most, architecture.layers, goal.task)
