@@ -58,7 +58,10 @@ def block_of(adjacency, edges):
 
 
 def assert_same_with_gradients(found, expected, model, x):
-    grad, inputs = torch.randn(found.shape), [x, *model.parameters()]
+    grad, inputs = (
+        torch.randn(found.shape),
+        [x, *(p for p in model.parameters() if p.requires_grad)],
+    )
     found, expected = ((out, *torch.autograd.grad(out, inputs, grad)) for out in (found, expected))
     torch.testing.assert_close(found, expected, atol=2e-4, rtol=2e-4)
 

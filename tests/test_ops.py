@@ -194,3 +194,9 @@ def test_relabelling_puts_the_destinations_first(seed):
         found = numbering.relabel(nodes, rows)
         assert found.tolist() == list(dict.fromkeys([*nodes.tolist(), *ids.tolist()]))
         assert torch.equal(found[rows], ids)
+
+
+def test_one_row_cut_from_a_wider_one_is_read_where_it_is():
+    """It counts as contiguous, though its stride is that of the wider row."""
+    block = random_block(0, sources=1, destinations=1)
+    assert_equals_reference(lambda ops, x: ops.aggregate(block, x[:, :3], "sum", "add"), (1, 8))

@@ -48,6 +48,10 @@ class Hidden(nn.Module):
         self.gain = nn.Parameter(torch.ones(outputs)) if normed else None
         self.shift = nn.Parameter(torch.zeros(outputs)) if normed else None
         self.batch_norm = BatchNorm(outputs) if shape.batch_norm else None
+        if shape.batch_norm:
+            # The norm undoes the last bias. Its gradient is only rounding, which Adam would follow.
+            biases = [p for name, p in self.convolution.named_parameters() if name.endswith("bias")]
+            biases[-1].requires_grad_(False)
 
     def forward(self, block: Block, x: Input, *received: Tensor) -> Tensor:
         if not self.shape.residual:

@@ -18,7 +18,7 @@ import filelock
 from distgnn import progress
 from distgnn.errors import RunError, UserError
 from distgnn.folders import cache_folder, contents, sync
-from distgnn.store.format import TABLES
+from distgnn.store.format import EXAMPLES, TABLES
 
 ARCHIVES = {
     "ogbn-arxiv": "arxiv",
@@ -40,7 +40,7 @@ def is_name(source: Path) -> bool:
     if not re.fullmatch(r"ogb[ngl]-\w+", str(source)) or source.is_file():
         return False
     # In `partition NAME --out NAME` the folder is the store, new or old.
-    return contents(source) in (set(), {"manifest.json", *TABLES})
+    return contents(source) - {*EXAMPLES.values()} in (set(), {"manifest.json", *TABLES})
 
 
 def find(name: str) -> Path:

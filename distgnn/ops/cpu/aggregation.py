@@ -84,7 +84,7 @@ def _aggregate(
     """
     width = min(x.shape[1], out.shape[1])
     kind, size, sums = kind_of(x), x.itemsize * width, np.empty(out.shape[1], np.float32)
-    x_shift, out_shift = x.strides[0] - size, 4 * (out.shape[1] - width)
+    x_shift, out_shift = x.itemsize * x.shape[1] - size, 4 * (out.shape[1] - width)
     rows, weights = np.empty(GROUP, np.int64), np.empty(GROUP, np.float32)
     last_edge = indptr[stop] - 1
     for i in range(start, stop):
