@@ -29,6 +29,8 @@ def take_apart(column: Whole) -> pa.Array | list[Whole]:
     """Sets as lists of distinct members; vectors and structs as a column for each field."""
     values = column.values
     if pa.types.is_struct(values.type) and not vectors.is_vector(values.type):
+        if not values.type.names:
+            column.refuse(values.is_valid(), _NOT_A_LIST)
         fields = zip(values.type.names, values.flatten(), strict=True)
         return [column._replace(name=name, values=plain(field)) for name, field in fields]
     if pa.types.is_struct(values.type):

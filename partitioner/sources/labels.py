@@ -122,6 +122,8 @@ def _has_decimal_comma(table: Table, text: pa.ChunkedArray) -> bool:
 
 def _single(table: Table, column: Whole, marks: bool) -> pa.Array:
     """One class or one number a row. `marks` says that -1 may mark the unknown ones."""
+    if pa.types.is_float16(column.values.type):  # Arrow computes little with them.
+        column = column._replace(values=column.values.cast(pa.float32()))
     kind, untyped = column.values.type, bool(table.separator)
     if "binary" in str(kind):
         column.refuse(column.values.is_valid(), _NOT_A_CLASS)
@@ -134,7 +136,10 @@ def _single(table: Table, column: Whole, marks: bool) -> pa.Array:
     text = pc.utf8_trim_whitespace(classes.cast(TEXT))
 
     # Beside other names `NA` may be a class; beside numbers or booleans it cannot.
-    absent, number = matches(text, MISSING), matches(text, NUMBER + "|[-+]?inf(inity)?")
+    absent, number = (
+        matches(text, MISSING + "|-nan|<na>"),
+        matches(text, NUMBER + "|[-+]?inf(inity)?"),
+    )
     numeric, mostly = (absent | number).all(), number.sum() > (~absent).sum() / 2
     # `1.000` may be a thousand, so it is not plain.
     plain = matches(text, r"[-+]?\d+(\.0{0,2}|\.0{4,}|,00?)?")
