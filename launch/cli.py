@@ -31,7 +31,7 @@ COMMANDS = [
     Command(api.generate, None, "a new folder for the tables", GenerateOptions),
     Command(
         api.partition,
-        ("source", "an edge table, a graph file, a folder with edges.* and nodes.*, or an OGB one"),
+        ("source", "an edge table, a graph file, a folder with edges.* and nodes.*, OGB or TU"),
         "the folder of the store",
         PartitionOptions,
     ),

@@ -50,5 +50,6 @@ class Task(Examples, Protocol):
 
 
 def merit(scores: dict[str, float]) -> tuple[float, ...]:
-    """Greater for a better model."""
-    return scores.get("roc_auc", scores.get("accuracy", 0)), -scores["loss"]
+    """Greater for a better model. ROC-AUC alone may peak before any decision is right."""
+    decisions = scores.get("accuracy", scores.get("f1", 0))
+    return decisions + scores.get("roc_auc", 0), -scores["loss"]

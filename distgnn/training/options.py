@@ -14,9 +14,9 @@ from distgnn.options import EdgeColumns, IdColumn, flag, option, seed_option
 from distgnn.tasks.goal import PAIRED
 
 Device = Literal["auto", "cpu", "cuda"]
-HIDDEN, HEADS, TOP = 256, 4, 10
-BATCH = 1024, 32
-"""The examples in a step, and the graphs."""
+HEADS, TOP = 4, 10
+BATCH, HIDDEN = (1024, 32), (256, 64)
+"""Each for most tasks, and for that of graphs."""
 DROPOUT = {"node": 0.5, "edge": 0.5, "graph": 0.0, "link": 0.0, "unsupervised": 0.0}
 HELD_OUT = 0.05, 0.1
 LABELLED = ("node", "edge", "graph")
@@ -172,7 +172,10 @@ class TrainOptions(Sampling, Hardware):
         None, "the width of the edges' and graphs' states in mpnn (default: 64)", ge=1, le=65_536
     )
     hidden: int | None = option(
-        None, f"the whole hidden width, shared among the heads (default: {HIDDEN})", ge=1, le=65_536
+        None,
+        f"the whole width, shared among the heads (default: {HIDDEN[0]}, or for graphs {HIDDEN[1]})",
+        ge=1,
+        le=65_536,
     )
     heads: int | None = option(None, f"attention heads of GAT (default: {HEADS})", ge=1, le=1024)
     dropout: float | None = option(
@@ -232,7 +235,7 @@ class TrainOptions(Sampling, Hardware):
             raise UserError("--model mpnn adds up its messages. Choose another --aggregator.")
         if self.layer_norm and self.batch_norm:
             raise UserError("Choose one of --layer-norm and --batch-norm.")
-        hidden, heads = self.hidden or HIDDEN, self.heads or HEADS
+        hidden, heads = self.hidden or HIDDEN[0], self.heads or HEADS
         if self.model == "gat" and hidden % heads:
             raise UserError(
                 f"--hidden {hidden} is shared among the heads, so it must be a multiple of "

@@ -185,7 +185,7 @@ def _architecture(
     options: TrainOptions, manifest: Manifest, goal: Goal, outputs: int, layers: int
 ) -> Architecture:
     factory, head = options.factory, _head(options, manifest, goal.task)
-    hidden, described = options.hidden or HIDDEN, manifest.edge_features
+    hidden, described = options.hidden or HIDDEN[goal.task == "graph"], manifest.edge_features
     reads_edges = options.model == "mpnn" or goal.task == "edge"
     if described and not reads_edges:
         progress.say("The features of edges are not used. --model mpnn reads them")
@@ -202,6 +202,9 @@ def _architecture(
         answers=outputs if head else None,
         **{name: getattr(options, name) for name in LAYER_CHOICES},
     )
+    if goal.task == "graph" and shape.kind == "mpnn":
+        # In a small graph a count of neighbours is worth knowing, and cannot grow out of hand.
+        shape = replace(shape, aggregator=options.aggregator or "sum")
     if manifest.entries is not None and shape.aggregator == "max" and shape.in_place:
         raise UserError("These features are too wide for --aggregator max. Add --learned before.")
     if factory is None:
