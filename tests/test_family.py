@@ -4,13 +4,15 @@ from dataclasses import replace
 
 import pytest
 import torch
-from graphs import whole_block
+from graphs import open_graph, whole_block
 from torch.nn import functional
 from torch_geometric import nn as pyg
 
 from distgnn.nn import layers
 from distgnn.nn.architecture import READOUTS, Architecture
 from distgnn.ops.block import Pairs, members_of
+from distgnn.sampling.sampler import Sampler
+from distgnn.training import inference
 from distgnn.training.weights import new_model
 
 NODES, INPUTS, HIDDEN, HEADS, EDGE = 24, 5, 6, 2, 3
@@ -66,7 +68,7 @@ def assert_same_with_gradients(found, expected, model, x):
     torch.testing.assert_close(found, expected, atol=2e-4, rtol=2e-4)
 
 
-def aggregated(layer, adjacency, x, aggregator, separate):
+def aggregated(layer, adjacency, x, aggregator, separate, scale=1):
     counted, size = adjacency + torch.eye(NODES) * (not separate), adjacency.sum(1) + 1
     summed = {
         "sum": lambda: counted @ x,
@@ -74,7 +76,7 @@ def aggregated(layer, adjacency, x, aggregator, separate):
         "symmetric": lambda: counted / (size[:, None] * size).sqrt() @ x,
         "max": lambda: x.where(counted[..., None] > 0, -torch.inf).amax(1).nan_to_num(neginf=0),
     }[aggregator]()
-    return summed @ layer.weight[-1] + layer.bias + (x @ layer.weight[0] if separate else 0)
+    return scale * summed @ layer.weight[-1] + layer.bias + (x @ layer.weight[0] if separate else 0)
 
 
 def linear(part, x):
@@ -83,9 +85,10 @@ def linear(part, x):
 
 @pytest.mark.parametrize("shape", SUMS, ids=str)
 def test_aggregators_follow_the_dense_formula(graph, shape, either_order):
-    (adjacency, x, _), model = graph, model_of(**shape)
+    scale = 0.25 if shape["aggregator"] == "sum" else 1
+    (adjacency, x, _), model = graph, model_of(**shape, sum_scale=scale)
     separate = shape["self_weight"] == "separate"
-    expected = aggregated(model.layers[0], adjacency, x, shape["aggregator"], separate)
+    expected = aggregated(model.layers[0], adjacency, x, shape["aggregator"], separate, scale)
     assert_same_with_gradients(model([whole_block(adjacency)], x), expected, model, x)
 
 
@@ -171,6 +174,19 @@ def test_renumbering_the_nodes_renumbers_the_outputs(graph, shape):
     renumbered = block_of(adjacency[order][:, order], edges[order][:, order])
     expected = model([block_of(adjacency, edges)] * 3, x)[order]
     torch.testing.assert_close(model([renumbered] * 3, x[order]), expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["rated", "bags"])
+@pytest.mark.parametrize("shape", SUMS[4:5] + SCORES[2:] + OTHERS, ids=str)
+def test_inference_layer_by_layer_equals_one_batch(request, monkeypatch, name, shape):
+    monkeypatch.setattr(inference, "PIECE", 8000)
+    graph, nodes = open_graph(request.getfixturevalue(name)), torch.arange(0, 300, 9).int()
+    sizes = {"inputs": graph.features.width, "edge_inputs": 2 if name == "rated" else None}
+    model = new_model(Architecture(outputs=4, layers=3, hidden=8, heads=2, **shape | sizes), 0)
+    pieces = inference.Inference(graph, nodes, 3).run(model, "Testing", embed=True)
+    found = torch.cat([piece.output for piece in pieces])
+    batch = Sampler(graph, [None] * 3, in_place=False).sample(nodes, 0)
+    torch.testing.assert_close(found, model(*batch), atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("readout", READOUTS)

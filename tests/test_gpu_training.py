@@ -10,7 +10,9 @@ from graphs import (
     assert_same_predictions,
     assert_same_run,
     community_tables,
+    molecule_tables,
     outcome,
+    rated_tables,
 )
 from ranks import one_on_the_first_host, ranks, train_with_ddp_alone, two
 
@@ -62,6 +64,27 @@ def test_weighted_edges_and_own_models(place, model, partition, tmp_path):
     store = partition(edges | {"weight": 1 + edges["src"] % 5}, nodes)
     own = {"heads": None} if ":" in model else {}
     assert_as_on_the_cpu(place, store, tmp_path, model=model, **NEIGHBOR | own | {"batch_size": 48})
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"task": "link", "score": "mlp", "model": "gin", "batch_norm": True},
+        {"task": "edge", "model": "gat", "attention": "bilinear", "jumping": "max"},
+        {"task": "graph", "model": "mpnn", "readout": "attention"},
+    ],
+    ids=str,
+)
+def test_the_other_tasks_and_layers(place, options, partition, tmp_path):
+    if options["task"] == "graph":
+        edges, nodes, graphs = molecule_tables(10)
+        distgnn.partition(edges, store := tmp_path / "store", nodes=nodes, graphs=graphs)
+    else:
+        store = partition(
+            *rated_tables(24, degree=4, width=WIDTH), inductive=options["task"] == "link"
+        )
+    assert_as_on_the_cpu(place, store, tmp_path, max_steps=2, **options)
 
 
 def assert_as_on_the_cpu(place, store, folder, gpu_memory=EVERYTHING, **options):

@@ -52,7 +52,12 @@ def saved(run):
 
 @pytest.mark.parametrize(
     "options",
-    [{"model": "gat"}, {"sampler": "cluster", "clusters_per_batch": 6}, {"no_eval": True}],
+    [
+        {"model": "gat"},
+        {"sampler": "cluster", "clusters_per_batch": 6},
+        {"no_eval": True},
+        {"task": "link", "batch_norm": True, "batch_size": 190},
+    ],
     ids=str,
 )
 def test_stopping_anywhere_changes_nothing(store, run, unbroken, options, capsys):

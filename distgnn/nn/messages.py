@@ -60,6 +60,7 @@ class Messages(nn.Module):
     def __init__(self, shape: Architecture, inputs: list[int], by_graph: bool) -> None:
         super().__init__()
         self.width = width = shape.edge_hidden or 0
+        self.scale = shape.sum_scale or 1
         self.norm: Norm = shape.aggregator  # type: ignore[assignment]
         self.updates = nn.ModuleList([EdgeUpdate(inputs[0], shape.edge_inputs or 0, width, 0)])
         for number, size in enumerate(inputs[1:], 1):
@@ -92,6 +93,7 @@ class Messages(nn.Module):
                 edges = step(block, ends[0], block.own(ends[1]), edges)
         edges = update(block, src, dst, edges)
         received = ops.edge_sum(block, edges, self.norm)
+        received = received if self.scale == 1 else received * self.scale
         carried = (*map(block.own, (*passed.ends, src)), dst)
         joined = torch.cat([received, *spread], 1) if spread else received
         return joined, Passed(carried, block.indices, edges, received, graphs)

@@ -10,8 +10,15 @@ from torch import Tensor, nn
 
 from distgnn.nn.architecture import READOUTS, Architecture
 from distgnn.nn.batch_norm import BatchNorm
-from distgnn.nn.layers import GATLayer, GATv2Layer, Learned, ProductLayer, glorot
-from distgnn.nn.layers.sums import aggregating
+from distgnn.nn.layers import (
+    GATLayer,
+    GATv2Layer,
+    Learned,
+    MaxLayer,
+    ProductLayer,
+    SumLayer,
+    glorot,
+)
 from distgnn.nn.messages import Messages, NodeUpdate, Passed
 from distgnn.ops import functional as ops
 from distgnn.ops.block import Activation, Block
@@ -26,7 +33,12 @@ def _convolution(shape: Architecture, inputs: int, outputs: int, received: int, 
     if shape.attention:
         kind = GATv2Layer if shape.attention == "mlp" else GATLayer
         return kind(inputs, outputs, shape.heads, last)
-    make = partial(aggregating, str(shape.aggregator), shape.self_weight == "separate")
+    make = partial(
+        MaxLayer if shape.aggregator == "max" else SumLayer,
+        aggregator=str(shape.aggregator),
+        separate=shape.self_weight == "separate",
+        scale=shape.sum_scale or 1,
+    )
     if shape.learned == "none":
         return make(inputs, outputs)
     before, after = (shape.learned in (where, "both") for where in ("before", "after"))

@@ -143,7 +143,7 @@ class Activation(NamedTuple):
     @classmethod
     def plain(cls, rows: int, device: torch.device) -> Self:
         """With no dropout."""
-        return cls(torch.empty(rows, dtype=torch.int32, device=device), 0, 0.0)
+        return cls(torch.zeros(rows, dtype=torch.int32, device=device), 0, 0.0)
 
 
 class Pairs(NamedTuple):

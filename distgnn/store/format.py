@@ -120,6 +120,13 @@ class Manifest(Inputs):
         return sum(shard.edges.rows for shard in self.shards)
 
     @property
+    def seen(self) -> tuple[int, int]:
+        """The nodes and the stored edges that training may see."""
+        if self.cluster_seen is None:
+            return self.nodes, self.edges
+        return sum(self.cluster_seen), self.seen_edges or 0
+
+    @property
     def weighted(self) -> bool:
         return "weight" in self.columns["edges"] and self.scaling.edge is not None
 

@@ -81,8 +81,7 @@ def recipe(options: TrainOptions, store: Store) -> Recipe:
     goal, examples, outputs = _goal(options, store)
     most, layers = examples, depth(options, FEW_LABELS if goal.task == "graph" else examples)
     if goal.task in PAIRED:
-        edges = manifest.edges if manifest.seen_edges is None else manifest.seen_edges
-        examples, most = edge_draws(edges, manifest.directed, options.sampler in SAMPLED)
+        examples, most = edge_draws(manifest.seen[1], manifest.directed, options.sampler in SAMPLED)
         layers = depth(options, 0)
     architecture = _architecture(options, manifest, goal, outputs, layers)
     fanout, batch = batching(options, manifest, most, architecture.layers, goal.task)
@@ -205,6 +204,9 @@ def _architecture(
     if goal.task == "graph" and shape.kind == "mpnn":
         # In a small graph a count of neighbours is worth knowing, and cannot grow out of hand.
         shape = replace(shape, aggregator=options.aggregator or "sum")
+    if shape.aggregator == "sum":
+        nodes, edges = manifest.seen
+        shape = replace(shape, sum_scale=0.5 ** math.floor(math.log2(max(edges / nodes, 1))))
     if manifest.entries is not None and shape.aggregator == "max" and shape.in_place:
         raise UserError("These features are too wide for --aggregator max. Add --learned before.")
     if factory is None:

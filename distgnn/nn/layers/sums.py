@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor, nn
 
-from distgnn.nn.layers.base import Convolution, Dense, glorot
+from distgnn.nn.layers.base import Convolution, Dense, glorot, side_by_side
 from distgnn.ops import functional as ops
-from distgnn.ops.block import Activation, Block, Norm
+from distgnn.ops.block import Activation, Block, Layout, Norm
 from distgnn.ops.sparse import Input, dense
 
 
@@ -14,23 +15,36 @@ class SumLayer(Convolution):
     """`out_i = b + sum_j c_ij x_j W`, where `j` runs over `i` and its neighbours.
 
     With `separate` weights it runs over the neighbours only: `out_i = b + x_i W_0 + sum_j ... W_1`.
-    `c_ij` is 1 for the `sum`, one over the number of terms for the `mean`, and
+    `c_ij` is `scale` for the `sum`, one over the number of terms for the `mean`, and
     `1 / sqrt((d_i + 1) (d_j + 1))` if `symmetric`, where `d` is the stored degree. `weight` is
     [1 or 2, inputs, outputs].
     """
 
-    def __init__(self, inputs: int, outputs: int, aggregator: str, separate: bool) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, aggregator: str, separate: bool, scale: float = 1
+    ) -> None:
         count = 1 + separate
         super().__init__(outputs, (inputs, outputs), count * outputs)
         self.weight = glorot(count * inputs, outputs, count, inputs, outputs)
         joint = {"mean": "joint mean", "symmetric": "gcn"}.get(aggregator, aggregator)
         self.norm: Norm = aggregator if separate else joint  # type: ignore[assignment]
-        self.separate = separate
+        self.separate, self.scale = separate, scale
+
+    def _scaled(self) -> Tensor:
+        if self.scale == 1:
+            return self.weight
+        return torch.cat([self.weight[:-1], self.weight[-1:] * self.scale])
+
+    def _stacked(self) -> Tensor:
+        """For the own row and the neighbours' side by side."""
+        return self._scaled().flatten(0, 1)[None] if self.separate else self._scaled()
+
+    def project(self, x: Input) -> Tensor:
+        return ops.linear(x, side_by_side(self._scaled()))
 
     def aggregate_first(self, block: Block, x: Tensor) -> tuple[Tensor, Tensor]:
-        if not self.separate:
-            return ops.aggregate(block, x, self.norm, "add"), self.weight
-        return ops.aggregate(block, x, self.norm, "concat"), self.weight.flatten(0, 1)[None]
+        layout: Layout = "concat" if self.separate else "add"
+        return ops.aggregate(block, x, self.norm, layout), self._stacked()
 
     def aggregate_last(self, block: Block, z: Tensor) -> Tensor:
         return ops.aggregate(block, z, self.norm, "split" if self.separate else "add")
@@ -57,12 +71,7 @@ class MaxLayer(SumLayer):
 
     def forward(self, block: Block, x: Input, activation: Activation | None = None) -> Tensor:
         top = ops.maximum(block, dense(x), "concat" if self.separate else "add")
-        weight = self.weight.flatten(0, 1)[None] if self.separate else self.weight
-        return ops.linear(top, weight, self.bias, activation, last_use=True)
-
-
-def aggregating(aggregator: str, separate: bool, inputs: int, outputs: int) -> SumLayer:
-    return (MaxLayer if aggregator == "max" else SumLayer)(inputs, outputs, aggregator, separate)
+        return ops.linear(top, self._stacked(), self.bias, activation, last_use=True)
 
 
 class Learned(nn.Module):
