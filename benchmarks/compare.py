@@ -1,6 +1,7 @@
 """Times distgnn, DGL, GraphBolt and PyG in turn on one store.
 
 python -m benchmarks.compare store standard bf16 --out results
+python -m benchmarks.compare inputs all-layers all-tasks --fix heap=kept --out results
 """
 
 import argparse
@@ -17,8 +18,20 @@ import distgnn
 from benchmarks import compare_report, environments, process, results, workloads
 from benchmarks.results import Record, Results
 from benchmarks.systems import ours
-from benchmarks.workloads import MODELS, OURS, PEERS, WARM_UP, WORKLOADS, Job, Setting, Work
+from benchmarks.workloads import (
+    GROUPS,
+    MODELS,
+    OURS,
+    PEERS,
+    SETTINGS,
+    WARM_UP,
+    WORKLOADS,
+    Job,
+    Setting,
+    Work,
+)
 from distgnn.ops import threads
+from distgnn.store.format import is_store
 
 OVERRIDES = ("batch_size", "clusters", "hidden", "layers")
 KEY = ("graph", "threads", "hardware", "workload", "model", "system")
@@ -29,11 +42,15 @@ def _speed(trial: Record) -> float:
 
 
 class Comparison:
-    """Takes each measurement once, however many workloads ask for it."""
+    """Takes each measurement on one store once, however many workloads ask for it."""
 
-    def __init__(self, args: argparse.Namespace, arrays: Path) -> None:
-        self._args, self._arrays, self._store = args, arrays, str(args.store.absolute())
+    def __init__(
+        self, args: argparse.Namespace, store: Path, arrays: Path, runner: process.Runner
+    ) -> None:
+        self._args, self._store, self._arrays, self._runner = args, str(store), arrays, runner
         self._trials: dict[str, Record] = {}
+        described, sizes = distgnn.inspect(store), ("nodes", "edges", "features", "fingerprint")
+        self.store = {name: described[name] for name in sizes}
 
     @functools.cached_property
     def _sparse(self) -> bool:
@@ -42,8 +59,9 @@ class Comparison:
 
     def records(self, workload: str, work: Work) -> Iterator[Record]:
         precision = "bf16" if workload == "bf16" else "fp32"
-        rivals = [peer for peer in PEERS if peer in self._args.systems]
-        if OURS in self._args.systems:
+        systems = self._args.systems or (OURS, *WORKLOADS[workload].peers)
+        rivals = [peer for peer in PEERS if peer in systems]
+        if OURS in systems:
             yield {"system": OURS, **self._trial(OURS, work, {"precision": precision})}
         if work.sampler == "labor":
             plain = dataclasses.replace(work, sampler="neighbor")
@@ -55,9 +73,11 @@ class Comparison:
 
     def _best(self, peer: str, work: Work, precisions: list[str]) -> Record:
         """In each precision, change one setting at a time, and keep a change if it is faster."""
-        if peer == "graphbolt" and work.sampler != "neighbor":
-            return {"status": "n/a", "reason": "only its neighbour sampler differs from DGL"}
+        if reason := workloads.lacks(peer, work):
+            return {"status": "n/a", "reason": reason}
         choices, trials = workloads.choices(peer, work, self._sparse), []
+        fixed = (item.split("=") for item in self._args.fix)
+        choices |= {name: (value,) for name, value in fixed if name in choices}
         for precision in precisions:
             setting = {"precision": precision} | {name: each[0] for name, each in choices.items()}
             tried = [self._trial(peer, work, setting)]
@@ -75,7 +95,7 @@ class Comparison:
             system, work, setting, self._store, arrays, args.threads, args.steps, args.seconds
         )
         if (key := json.dumps(dataclasses.asdict(job))) not in self._trials:
-            trial = process.run(job, args.peers, args.memory_gb * 1e9)
+            trial = self._runner.run(job)
             self._trials[key] = {"work": dataclasses.asdict(work), "setting": setting, **trial}
             outcome = f"{trial['step_ms']:,.1f} ms" if "step_ms" in trial else trial["reason"]
             words = " ".join([work.model, work.sampler, system, *setting.values()])
@@ -92,11 +112,13 @@ def _positive(text: str) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add = parser.add_argument
-    add("store", type=Path)
-    add("workloads", nargs="+", choices=WORKLOADS)
+    add("store", type=Path, help="a store, or a folder of them from benchmarks.inputs")
+    add("workloads", nargs="+", choices=[*WORKLOADS, *GROUPS])
     results.add_arguments(parser)
-    add("--models", nargs="+", choices=MODELS, default=MODELS)
-    add("--systems", nargs="+", choices=(OURS, *PEERS), default=(OURS, *PEERS))
+    add("--models", nargs="+", choices=MODELS, help="for the workloads that name none")
+    add("--systems", nargs="+", choices=(OURS, *PEERS), help="in place of the workload's")
+    settings = [f"{name}={value}" for name, values in SETTINGS.items() for value in values]
+    add("--fix", nargs="+", choices=settings, default=[], help="settings that peers do not tune")
     add("--peers", type=Path, default=environments.DEFAULT, help="the peers' environments")
     add("--threads", type=_positive, default=threads.available())
     add("--steps", type=_positive, default=20, help="the most timed steps of a measurement")
@@ -110,28 +132,34 @@ def _parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
     args = parser.parse_args(arguments)
-    try:
-        described = distgnn.inspect(args.store)
-    except distgnn.UserError as error:
-        parser.error(str(error))
     overrides = {name: value for name in OVERRIDES if (value := getattr(args, name))}
     suffix = "".join(f" {name}={value}" for name, value in overrides.items())
     shared = {
         "graph": args.label or args.store.absolute().name,
-        "store": {name: described[name] for name in ("nodes", "edges", "features", "fingerprint")},
         "threads": args.threads,
         **results.circumstances(),
     }
     found, failed = Results(args.out, "compare", KEY), False
-    with tempfile.TemporaryDirectory() as arrays:
-        comparison = Comparison(args, Path(arrays))
-        for name in args.workloads:
-            print(name + suffix, flush=True)
-            for model in args.models:
-                for record in comparison.records(name, Work(model, **WORKLOADS[name] | overrides)):
-                    found.add({**shared, "workload": name + suffix, "model": model, **record})
-                    found.write_page(compare_report.page(found))
-                    failed |= record["status"] == "failed"
+    names = [name for given in args.workloads for name in GROUPS.get(given, [given])]
+    several = not is_store(args.store) and is_store(args.store / "nodes")
+    stores = {name: (args.store / (WORKLOADS[name].store * several)).resolve() for name in names}
+    runner = process.Runner(args.peers, args.memory_gb * 1e9)
+    with tempfile.TemporaryDirectory() as scratch, runner:
+        try:
+            comparisons = {
+                store: Comparison(args, store, Path(tempfile.mkdtemp(dir=scratch)), runner)
+                for store in set(stores.values())
+            }
+            for name, store in stores.items():
+                print(name + suffix, flush=True)
+                shared |= {"store": comparisons[store].store, "workload": name + suffix}
+                for work in WORKLOADS[name].works(args.models, overrides):
+                    for record in comparisons[store].records(name, work):
+                        found.add({**shared, "model": work.model, **record})
+                        found.write_page(compare_report.page(found))
+                        failed |= record["status"] == "failed"
+        except distgnn.UserError as error:
+            parser.error(str(error))
     results.draw(compare_report.plots, found)
     print(f"The table is in {found.path.with_suffix('.md')}")
     return int(failed)

@@ -51,16 +51,17 @@ def _details(record: Record) -> Record:
 def page(results: Results) -> Iterator[str]:
     yield "# distgnn and its peers"
     for title, hardware, records in _sections(results):
-        store, cases = records[-1]["store"], grouped(records, "workload", "model")
+        cases = grouped(records, "workload", "model")
         systems = [name for name in NAMES if any(each["system"] == name for each in records)]
         yield f"## {title}"
         yield (
-            f"{hardware}. {store['nodes']:,} nodes, {store['edges']:,} stored edges. Median "
-            "milliseconds a step, or a pass of inference. The speed-up is over the fastest other."
+            f"{hardware}. Median milliseconds a step, or a pass of inference. The speed-up is "
+            "over the fastest other. Edges are the stored ones."
         )
         yield table(
             [
                 {"Workload": workload, "Model": model}
+                | {name.title(): f"{case[-1]['store'][name]:,}" for name in ("nodes", "edges")}
                 | {NAMES[system]: "" for system in systems}
                 | {NAMES[each["system"]]: _time(each) for each in case}
                 | {"Speed-up": _speed_up(case)}

@@ -1,11 +1,16 @@
-"""Takes one measurement in this process: a job as JSON in, its figures as JSON out."""
+"""Takes one system's measurements: for each line of a job as JSON, one of its figures.
+
+Each job runs in a fork of this process, which has done nothing but import the system.
+"""
 
 import importlib
 import json
+import os
 import resource
 import statistics
 import sys
 import time
+import traceback
 from collections.abc import Iterator
 from importlib.metadata import distributions
 from pathlib import Path
@@ -38,8 +43,7 @@ def timed(steps: Iterator[Step], count: int, seconds: float) -> tuple[list[float
     return times, found
 
 
-def measure(job: Job) -> dict[str, Any]:
-    system = importlib.import_module(f"benchmarks.systems.{MODULES[job.system]}")
+def measure(system: Any, job: Job) -> dict[str, Any]:
     with system.prepared(job) as steps:
         times, found = timed(steps, WARM_UP, job.seconds / 4)
         # A peer's layer-wise pass may take minutes, and keeps nothing that would speed up the next.
@@ -61,6 +65,32 @@ def measure(job: Job) -> dict[str, Any]:
     }
 
 
+def _outcome(system: Any, line: str) -> dict[str, Any]:
+    fields = json.loads(line)
+    try:
+        return {"status": "ok", **measure(system, Job(**fields | {"work": Work(**fields["work"])}))}
+    except Exception as error:
+        reason = " ".join(f"{type(error).__name__}: {error}".split())[:200]
+        return {"status": "failed", "reason": reason, "stderr": traceback.format_exc()[-3000:]}
+
+
+def serve(name: str) -> None:
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # The libraries print too.
+    system = importlib.import_module(f"benchmarks.systems.{MODULES[name]}")
+    for line in sys.stdin:
+        reading, writing = os.pipe()
+        if not (child := os.fork()):
+            with os.fdopen(writing, "w") as pipe:
+                json.dump(_outcome(system, line), pipe)
+            os._exit(0)
+        os.close(writing)
+        with os.fdopen(reading) as pipe:
+            outcome = pipe.read()
+        if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
+            outcome = json.dumps({"status": "failed", "reason": f"exit status {status}"})
+        print(outcome, file=answers, flush=True)
+
+
 if __name__ == "__main__":
-    fields = json.loads(sys.argv[1])
-    print(json.dumps(measure(Job(**{**fields, "work": Work(**fields["work"])}))))
+    serve(sys.argv[1])

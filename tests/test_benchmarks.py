@@ -55,6 +55,7 @@ def test_the_gpu_baseline_draws_distinct_real_neighbours(sampler, benchmark, sto
     from benchmarks.workloads import Job, Work
 
     ours.export_graph(store, tmp_path)
+    ours.export_steps(store, Work("sage"), 1, tmp_path)
     job = Job(
         "", Work("sage"), {"precision": "fp32"}, store, tmp_path, torch.get_num_threads(), 0, 0
     )

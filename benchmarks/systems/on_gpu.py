@@ -41,7 +41,7 @@ class WithTorch(OnGPU):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self._row_of = torch.full_like(self.labels, -1)
+        self._row_of = torch.full((self.nodes,), -1, device=self.device)
 
     def sample(self, graph: Graph, seeds: Tensor, fanout: list[int]) -> tuple[Tensor, list[Block]]:
         nodes, blocks, row_of = seeds, [], self._row_of

@@ -8,6 +8,7 @@ from dgl import graphbolt
 from torch import Tensor
 from torch.utils.data import IterDataPipe
 
+from benchmarks.systems.peer import Examples
 from benchmarks.systems.with_dgl import DGL
 from benchmarks.workloads import Job
 
@@ -33,9 +34,18 @@ class GraphBolt(DGL):
         return graphbolt.fused_csc_sampling_graph(indptr, indices)
 
     def sample(self, graph: Any, seeds: Tensor, fanout: list[int]) -> tuple[Tensor, list[Any]]:
-        self._feed.waiting.append(seeds)
-        batch = next(self._sampled)
+        batch = self._drawn(seeds)
         return batch.input_nodes, batch.blocks
+
+    def sample_without(self, seeds: Tensor, edges: Examples) -> tuple[Tensor, list[Any]]:
+        batch = self._drawn(seeds)
+        batch.node_pairs = edges["src"], edges["dst"]
+        batch = graphbolt.exclude_seed_edges(batch, include_reverse_edges=True)
+        return batch.input_nodes, batch.blocks
+
+    def _drawn(self, seeds: Tensor) -> graphbolt.MiniBatch:
+        self._feed.waiting.append(seeds)
+        return next(self._sampled)
 
 
 prepared = GraphBolt.prepared
