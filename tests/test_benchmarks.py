@@ -40,6 +40,39 @@ def test_a_comparison_keeps_earlier_results_and_names_missing_peers(benchmark, t
     assert "## synthetic" in page and "| missing | missing | missing |" in page
 
 
+def test_a_peer_has_our_weights_and_examples(benchmark, store, rated, molecules, tmp_path):
+    from benchmarks.systems import on_gpu, ours
+    from benchmarks.workloads import WORKLOADS, Job
+
+    stores = {"edges": rated, "molecules": molecules}
+    setting = {"precision": "fp32", "order": "turns"}
+    for name in ("jumping", "link-dot", "walks", "edge-number", "graph-mpnn"):
+        workload = WORKLOADS[name]
+        (work,) = workload.works(None, {"hidden": 8, "batch_size": 16})
+        ours.export_graph(folder := stores.get(workload.store, store), tmp_path)
+        ours.export_steps(folder, work, 1, tmp_path)
+        job = Job("", work, setting, folder, tmp_path, torch.get_num_threads(), 0, 0)
+        peer, trainer = on_gpu.WithTorch(job), ours.trainer(folder, work)
+        sizes = (sum(map(torch.numel, m.parameters())) for m in (peer.network, trainer.model))
+        assert next(sizes) == next(sizes), name
+        if work.task != "graph":  # That needs pyg-lib.
+            assert next(peer._training(peer._batches(peer._schedule())))[0].isfinite(), name
+        if name == "link-dot":
+            (step,), graph = peer._schedule(), trainer.graph
+            assert graph.indices[step["places"]].tolist() == [
+                list(pair) for pair in zip(step["src"], step["dst"], strict=True)
+            ]
+
+
+def test_scores_come_beside_a_constant_predictor(benchmark, rated, tmp_path, capsys):
+    from benchmarks import scores
+
+    (tmp_path / scores.BITCOIN).symlink_to(rated)
+    words = f". bit* --seeds 1 --stores {tmp_path} --set task=edge max-steps=1 hidden=8"
+    assert not scores.main(words.split())
+    assert "constant rmse" in capsys.readouterr().out
+
+
 def test_scaling_hosts_hold_only_their_own_shards(benchmark):
     words = "--own-shards --workers 2 --modes weak --batch-size 8 --hidden 16 --max-steps 2"
     (run,), page = benchmark("scaling", *words.split(), "--no-eval")

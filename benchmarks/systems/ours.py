@@ -79,9 +79,7 @@ def prepared(job: Job) -> Iterator[Iterator[Step]]:
 
 def export_graph(store: str, folder: Path) -> bool:
     """Write the graph that training sees. Returns whether its features are wide and sparse."""
-    graph = Graph.open(open_store(Path(store)))
-    if graph.store.manifest.cluster_seen is not None:
-        graph = hiding.among(graph, hiding.seen(graph))
+    graph = hiding.visible(Graph.open(open_store(Path(store))))
     for name in ("indptr", "indices", "edge_features"):
         if (array := getattr(graph, name)) is not None:
             np.save(folder / f"{name}.npy", array.numpy())
