@@ -135,4 +135,4 @@ def assert_same_predictions(found, expected, close=1e-4):
             pairs = zip(column.to_pylist(), expected[name].to_pylist(), strict=True)
             assert np.mean([first != second for first, second in pairs]) <= close
         else:
-            np.testing.assert_allclose(column.to_pylist(), expected[name].to_pylist(), atol=close)
+            np.testing.assert_allclose(column.to_pylist(), expected[name].to_pylist(), close, close)

@@ -66,7 +66,7 @@ def test_stopping_anywhere_changes_nothing(store, run, unbroken, options, capsys
     for method, call in stops:
         interrupt(store, run, method, call, **options)
     capsys.readouterr()
-    distgnn.train(store, run, **SMALL, **options)
+    distgnn.train(store, run, **SMALL | options)
     assert "Resuming after step" in capsys.readouterr().err
     assert_same_run(run, unbroken(**options))
     assert len(saved(run)) == 2

@@ -173,7 +173,7 @@ class TrainOptions(Sampling, Hardware):
     )
     hidden: int | None = option(
         None,
-        f"the whole width, shared among the heads (default: {HIDDEN[0]}, or for graphs {HIDDEN[1]})",
+        f"the width, shared among the heads (default: {HIDDEN[0]}, or for graphs {HIDDEN[1]})",
         ge=1,
         le=65_536,
     )
