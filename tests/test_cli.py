@@ -95,7 +95,7 @@ def test_inspect_shows_balance_and_cuts(store, capsys):
     [
         ("train STORE", "required: --out"),
         ("train STORE --out OUT --epoch 3", "unrecognized arguments: --epoch"),
-        ("train STORE --out OUT --model mlp", "--model should be gcn, gat, sage or"),
+        ("train STORE --out OUT --model mlp", "--model should be gcn, gat, sage, gin"),
         ("train STORE --out OUT --dropout 1", "--dropout should be less than 1"),
         ("train STORE --out OUT --lr nan", "--lr should be"),
         ("train STORE --out OUT --epochs many", "--epochs should be a valid integer"),

@@ -254,7 +254,7 @@ def test_a_model_object_is_where_training_starts_and_stays_as_it_was(store, tmp_
 @pytest.mark.parametrize(
     ("model", "options", "message"),
     [
-        ("models.py", {}, "gcn, gat, sage or package.module:factory"),
+        ("models.py", {}, "sage, gin, mpnn or package.module:factory"),
         ("no_such_module:Net", {}, "cannot be imported: No module named"),
         ("own_models:nothing", {}, "cannot be imported"),
         ("own_models:gcn", {"fanout": (5, 5, 5, 5)}, "reads 3 hops, but --fanout"),

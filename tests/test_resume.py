@@ -112,7 +112,7 @@ def test_other_settings_are_refused_by_name_and_nothing_is_lost(store, partition
     distgnn.train(store, run, **SMALL)
     before = {path: path.read_bytes() for path in run.iterdir()}
     for change, message in [
-        ({"lr": 0.1, "hidden": 8}, "--lr 0.02, not 0.1; --hidden 16, not 8"),
+        ({"lr": 0.1, "hidden": 8}, "--hidden 16, not 8; --lr 0.02, not 0.1"),
         ({"model": "sage"}, "--model gcn, not sage"),
         ({"fanout": "3,-1"}, "--fanout 15,10, not 3,-1"),
         ({"batch_size": 31}, "--batch-size 30, not 31"),

@@ -46,7 +46,7 @@ def test_all_neighbours_all_clusters_and_the_full_graph_agree(store, kind):
     ((step, inside),) = [
         (step, inside.clone())
         for step, inside in schedule.with_masks(
-            graph, schedule.by_clusters(graph.cluster_starts, train, 21, 0, 1)
+            graph, schedule.by_clusters(graph.cluster_starts.numpy(), train, 21, 0, 1)
         )
     ]
     batches = [
@@ -127,7 +127,7 @@ def test_relabelling_the_nodes_permutes_the_output(store, partition, kind):
 def test_a_cluster_batch_is_the_induced_subgraph(store, fanout):
     graph, (nodes, edges) = open_graph(store), read_store(store)
     cluster, pairs = nodes["cluster"], list(zip(edges["src"], edges["dst"], strict=True))
-    steps = schedule.by_clusters(graph.cluster_starts, graph.nodes_in("train"), 7, 0, 1)
+    steps = schedule.by_clusters(graph.cluster_starts.numpy(), graph.nodes_in("train"), 7, 0, 1)
     total = kept = reinserted = 0
     for number, (step, inside) in enumerate(schedule.with_masks(graph, steps)):
         members = {k for k in range(300) if cluster[k] in step.clusters}

@@ -60,6 +60,10 @@ class Hidden(nn.Module):
         self.gain = nn.Parameter(torch.ones(outputs)) if normed else None
         self.shift = nn.Parameter(torch.zeros(outputs)) if normed else None
         self.batch_norm = BatchNorm(outputs) if shape.batch_norm else None
+        if shape.residual and not linked and shape.layers > 3:
+            # Each layer adds to the sum, which would double many times over if all began in full.
+            last = [p for name, p in self.convolution.named_parameters() if name.endswith("weight")]
+            last[-1].data *= 2 / shape.layers
         if shape.batch_norm:
             # The norm undoes the last bias. Its gradient is only rounding, which Adam would follow.
             biases = [p for name, p in self.convolution.named_parameters() if name.endswith("bias")]

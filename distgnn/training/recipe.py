@@ -188,6 +188,10 @@ def _architecture(
     reads_edges = options.model == "mpnn" or goal.task == "edge"
     if described and not reads_edges:
         progress.say("The features of edges are not used. --model mpnn reads them")
+    dropout = DROPOUT[goal.task]
+    if options.residual and layers > 3:
+        # Dropout also thins what the links carry, so all layers share as much as two would have.
+        dropout = round(1 - (1 - dropout) ** (2 / (layers - 1)), 3)
     shape = Architecture(
         kind=factory.name if factory else options.model,
         inputs=manifest.inputs,
@@ -195,7 +199,7 @@ def _architecture(
         layers=layers,
         hidden=hidden,
         heads=options.heads or HEADS if factory or options.model == "gat" else 1,
-        dropout=DROPOUT[goal.task] if options.dropout is None else options.dropout,
+        dropout=dropout if options.dropout is None else options.dropout,
         edge_inputs=described.inputs if described and reads_edges else None,
         head=head,
         answers=outputs if head else None,
