@@ -29,9 +29,10 @@ def asked(record: Run, store: Store, options: PredictOptions, given: dict[str, A
     if options.all_edges and task != "link":
         raise UserError(f"--all-edges is for a run of --task link, and this one is of {task}.")
     if unused := (given.keys() | flags) - {*TAKES[about], "all_edges"}:
+        way = "Add --embeddings" if task in ("link", "edge") and unused <= {*TAKES["nodes"]} else ""
         raise UserError(
             f"This run is of --task {task}, and here predicts {about}, "
-            f"for which {flag(min(unused))} has no meaning. Leave it out."
+            f"for which {flag(min(unused))} has no meaning. {way or 'Leave it out'}."
         )
     level = "graph" if about == "graphs" else "edge" * (about == "pairs" and not given)
     if level and level not in store.manifest.examples:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from distgnn import progress
 from distgnn.errors import UserError
 from distgnn.ops.jit import Ints, Matrix
 from distgnn.partitioner import sources
@@ -65,7 +66,9 @@ class Lookup:
     def pairs(self, given: Any, features: Inputs | None) -> tuple[Ints, Ints, Matrix | None]:
         """Their stored ids, and their own scaled `features` if there should be any."""
         table, named = self.table(given, "edges", "src", "dst")
-        src, dst, _ = sources.read_edges(table, self._index, Columns(**named, weight="none"))
+        # The reader would report the columns of the features as left out.
+        with progress.redirect(lambda _: None):
+            src, dst, _ = sources.read_edges(table, self._index, Columns(**named, weight="none"))
         if not len(src):
             raise UserError(f"{table.path} lists no pair.")
         if features is None:

@@ -101,6 +101,15 @@ def test_the_users_split_is_held_out_and_never_shows_in_the_weights(partition, t
     torch.testing.assert_close(*weights, atol=0, rtol=0)
 
 
+def test_a_step_takes_a_quarter_of_the_edges_that_are_left(partition):
+    edges = {
+        "src": np.arange(400),
+        "dst": np.arange(1, 401),
+        "split": ["train", *["test"] * 4] * 80,
+    }
+    assert [len(step.seeds) for step in trainer_of(partition(edges)).feed.steps(1)] == [20] * 4
+
+
 def test_predict_gives_the_scores_that_were_reported(store, run):
     asked, ids = trainer_of(store).task.questions("test"), np.array(read_store(store)[0]["id"])
     found = predicted(run, pairs={"src": ids[asked.src], "dst": ids[asked.dst]})

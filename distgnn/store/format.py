@@ -172,8 +172,8 @@ class Store:
     def read_as(self, inputs: Inputs) -> "Store":
         """This store, for a model that was trained on another."""
         ours, theirs = inputs.edge_features, self.manifest.edge_features
-        edges = None
-        if ours is not None:
+        edges = ours
+        if ours is not None and (theirs or self.manifest.edges):
             scaling = ours.scaling_for(theirs or dataclasses.replace(ours, feature_columns=[]))
             edges = theirs and dataclasses.replace(theirs, scaling=scaling)
         return self._viewed(scaling=inputs.scaling_for(self.manifest), edge_features=edges)

@@ -36,6 +36,7 @@ class Nodes(Seeds):
             for number, name in enumerate(SPLITS)
         }
         self.train = torch.from_numpy(self._members["train"])
+        self.most = len(self.train)
         self.splits = [name for name in SPLITS[1:] if len(self._members[name])]
         self._target = target_of(goal, values, self._codes[self.train.numpy()])
         self.legend = self._target.legend

@@ -51,7 +51,7 @@ class Links:
         self._edges = edges = EdgeList(self.whole)
         if not len(edges):
             raise UserError("No edge is left to train on. Hold out fewer, or give more edges.")
-        count = edge_draws(len(edges), graph.store.manifest.directed, sampled)[0]
+        count, self.most = edge_draws(len(edges), graph.store.manifest.directed, sampled)
         self.train = torch.arange(count, dtype=torch.int32)
         self._runs = np.arange(count + 1) * len(edges) // count
         self.starts = self._runs.searchsorted(edges.starts[graph.cluster_starts.numpy()])
@@ -126,8 +126,10 @@ class Links:
         logits, false = outcomes.reshape(-1, 2 + RIVALS), self._false[split].reshape(-1, 2 + RIVALS)
         positive, negative = logits[:, 0], logits[false[:, 1], 1]
         losses = [np.logaddexp(0, side, dtype=np.float64) for side in (-positive, negative)]
+        ranked = false[:, 2:].any(1)
+        rivals = np.where(false, logits, np.nan)[ranked, 2:]
         return {
             "roc_auc": metrics.roc_auc(positive, negative),
-            **metrics.ranking(positive, np.where(false, logits, np.nan)[:, 2:]),
+            **(metrics.ranking(positive[ranked], rivals) if ranked.any() else {}),
             "loss": metrics.mean([float(side.mean()) for side in losses if len(side)]),
         }

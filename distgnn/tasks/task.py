@@ -29,12 +29,14 @@ class Task(Examples, Protocol):
         graph: what training passes messages over.
         whole: what evaluation does.
         splits: those of `valid` and `test` that have examples.
+        most: the examples that one step may take.
         legend: what the outputs mean.
     """
 
     graph: Graph
     whole: Graph
     splits: list[str]
+    most: int
     legend: pa.Table
 
     def loss(self, share: Share, out: Tensor) -> Tensor:

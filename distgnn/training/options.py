@@ -251,13 +251,15 @@ def _class_weights(given: Any) -> str | dict[str, float] | None:
     if given is None or given == "balanced":
         return given
     with suppress(ValueError, TypeError):
-        pairs = (item.rsplit("=", 1) for item in str(given).split(","))
+        pairs = [item.rsplit("=", 1) for item in str(given).split(",")]
         named = given.items() if isinstance(given, dict) else pairs
         weights = {str(label).strip(): float(weight) for label, weight in named}
-        if weights and all(0 <= weight < math.inf for weight in weights.values()):
+        if 0 < len(weights) == len(named) and all(
+            0 <= weight < math.inf for weight in weights.values()
+        ):
             return weights
     raise UserError(
-        "--class-weights should be `balanced`, or labels with weights from 0, as in "
+        "--class-weights should be `balanced`, or labels with weights from 0, each once, as in "
         f"fraud=10,fine=1; it is {given!r}."
     )
 

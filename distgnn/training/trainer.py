@@ -64,9 +64,9 @@ class Trainer:
         sampler = Sampler(
             graph, recipe.fanout, shared, recipe.seed, dtype, most, own, shape.in_place
         )
-        self.feed = Feed(
-            graph, sampler, self.task, recipe.batch, recipe.sampler == "cluster", recipe.seed, own
-        )
+        by_clusters = recipe.sampler == "cluster"
+        size = recipe.batch if by_clusters else min(recipe.batch, self.task.most)
+        self.feed = Feed(graph, sampler, self.task, size, by_clusters, recipe.seed, own)
         self._buffers = list(self.model.buffers())
         self._updated: list[Tensor] = []
         self._synchronised: nn.Module = self.model
