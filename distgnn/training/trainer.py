@@ -65,7 +65,8 @@ class Trainer:
             graph, recipe.fanout, shared, recipe.seed, dtype, most, own, shape.in_place
         )
         by_clusters = recipe.sampler == "cluster"
-        size = recipe.batch if by_clusters else min(recipe.batch, self.task.most)
+        size = self.task.most if recipe.sampler == "full" else min(recipe.batch, self.task.most)
+        size = recipe.batch if by_clusters else size
         self.feed = Feed(graph, sampler, self.task, size, by_clusters, recipe.seed, own)
         self._buffers = list(self.model.buffers())
         self._updated: list[Tensor] = []
