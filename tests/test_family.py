@@ -211,7 +211,7 @@ def test_scores_of_pairs_follow_their_formulas(graph, kind):
     src, dst = torch.randint(NODES, (2, 40), dtype=torch.int32)
     parts = [h[src] * h[dst], h[src], h[dst], own][: {"directed mlp": 3, "edge": 4}.get(kind, 1)]
     if kind == "dot":
-        expected = (h @ h.T)[src, dst, None]
+        expected = (h @ h.T)[src, dst, None] / HIDDEN**0.5
     else:
         expected = linear(head.score.second, linear(head.score.first, torch.cat(parts, 1)).relu())
     found = head(h, Pairs(src, dst, own if kind == "edge" else None))

@@ -26,9 +26,10 @@ class Perceptron(nn.Module):
 
 
 class PairHead(nn.Module):
-    """`dot` is `u . v`. `mlp` is a perceptron on `u * v`, and `directed mlp` on `[u * v, u, v]`.
+    """`dot` is `u . v / sqrt(width)`. Unscaled, its first scores would be far out of range.
 
-    `edge` puts the pair's own features after those.
+    `mlp` is a perceptron on `u * v`, and `directed mlp` on `[u * v, u, v]`. `edge` puts the pair's
+    own features after those.
     """
 
     def __init__(self, shape: Architecture) -> None:
@@ -42,14 +43,14 @@ class PairHead(nn.Module):
     def forward(self, h: Tensor, pairs: Pairs) -> Tensor:
         u, v = ops.take(h, torch.cat([pairs.src, pairs.dst])).float().tensor_split(2)
         if self.score is None:
-            return (u * v).sum(1, keepdim=True)
+            return (u * v).sum(1, keepdim=True) * h.shape[1] ** -0.5
         own = [] if pairs.features is None else [pairs.features]
         return self.score(torch.cat([u * v, u, v, *own], 1) if self.ordered else u * v)
 
     def between(self, first: Tensor, second: Tensor) -> Tensor:
         """[first, second] the score of the link from each of those rows to each of these."""
         if self.score is None:
-            return ops.linear(first, second.T[None])
+            return ops.linear(first * first.shape[1] ** -0.5, second.T[None])
         rows = torch.arange(len(first) + len(second), dtype=torch.int32, device=first.device)
         every = torch.cartesian_prod(rows[: len(first)], rows[len(first) :])
         return self(torch.cat([first, second]), Pairs(*every.T)).view(len(first), len(second))

@@ -16,6 +16,9 @@ from distgnn.ops.block import Activation, Block, Layout, Norm
 from distgnn.ops.gradients import kernels_for
 from distgnn.ops.sparse import Input, SparseRows
 
+SMALL = 1 << 23
+"""Below so many multiply-adds, a CPU product is faster in torch, which has less Python around it."""
+
 
 def _check_rows(block: Block, x: Tensor) -> None:
     # The kernels do not check bounds.
@@ -129,7 +132,8 @@ def linear(
     if isinstance(x, SparseRows):
         out = gradients.SparseProduct.apply(x, weight.squeeze(0).contiguous())
         return out if bias is None and activation is None else activate(out, bias, activation)
-    if not kernels_for(x):
+    small = x.shape[0] * weight.numel() < SMALL and not (activation and activation.rate)
+    if not kernels_for(x) or (small and x.dtype == torch.float32 and _on_cpu(x)):
         return reference.linear(x, weight, bias, activation)
     return gradients.Dense.apply(x.contiguous(), weight.contiguous(), bias, activation, last_use)
 

@@ -127,6 +127,9 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: Activatio
     `x` is [rows, groups * inputs], `weight` is [groups, inputs, outputs], and the result is
     [rows, groups * outputs].
     """
+    if len(weight) == 1:
+        matrix = weight.squeeze(0)
+        return activate(x @ matrix if bias is None else bias.addmm(x, matrix), None, activation)
     product = torch.einsum("rgi,gio->rgo", x.unflatten(1, weight.shape[:2]), weight)
     return activate(product.flatten(1), bias, activation)
 

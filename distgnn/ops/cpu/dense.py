@@ -124,8 +124,8 @@ def backward(
     grads, inputs, height = array(grad), array(x), TILE * 4 // x.itemsize
     d_inputs = None if d_x is None else array(d_x)
     mask = grads[:0] if out is None else array(out)
-    # ReLU passes about half.
-    thin = out is not None and x.itemsize == 4 and (1 - rate) / 2 <= thinned.DENSEST
+    sample = mask[:: 1 + len(mask) // 16]
+    thin = x.itemsize == 4 and np.count_nonzero(sample) < thinned.DENSEST * sample.size
     products = _Copies if weight is None else thinned.Products if thin else _Products
 
     @np.errstate(all="ignore")
