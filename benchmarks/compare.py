@@ -126,13 +126,15 @@ def _parser() -> argparse.ArgumentParser:
     add("--memory-gb", type=float, default=20, help="a process that takes more is stopped")
     for name in OVERRIDES:
         add("--" + name.replace("_", "-"), type=_positive, help="in place of the workload's")
+    add("--dropout", type=float, help="in place of the workload's")
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
     args = parser.parse_args(arguments)
-    overrides = {name: value for name in OVERRIDES if (value := getattr(args, name))}
+    given = {name: getattr(args, name) for name in (*OVERRIDES, "dropout")}
+    overrides = {name: value for name, value in given.items() if value is not None}
     suffix = "".join(f" {name}={value}" for name, value in overrides.items())
     shared = {
         "graph": args.label or args.store.absolute().name,

@@ -206,12 +206,12 @@ def test_a_readout_equals_pygs_and_ignores_the_order_of_nodes(graph, readout):
 
 @pytest.mark.parametrize("kind", ["dot", "mlp", "directed mlp", "edge"])
 def test_scores_of_pairs_follow_their_formulas(graph, kind):
-    head = model_of(kind="gcn", head=kind, answers=1, edge_inputs=EDGE).head
+    head = model_of(kind="gcn", head=kind, answers=1, edge_inputs=EDGE, dot_scale=0.25).head
     h, own = torch.randn(NODES, HIDDEN, requires_grad=True), torch.randn(40, EDGE)
     src, dst = torch.randint(NODES, (2, 40), dtype=torch.int32)
     parts = [h[src] * h[dst], h[src], h[dst], own][: {"directed mlp": 3, "edge": 4}.get(kind, 1)]
     if kind == "dot":
-        expected = (h @ h.T)[src, dst, None] / HIDDEN**0.5
+        expected = (h @ h.T)[src, dst, None] / 4
     else:
         expected = linear(head.score.second, linear(head.score.first, torch.cat(parts, 1)).relu())
     found = head(h, Pairs(src, dst, own if kind == "edge" else None))

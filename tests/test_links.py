@@ -147,7 +147,7 @@ def test_a_dot_score_is_that_of_the_embeddings(run):
     pairs = {"src": [1, 2, 3], "dst": [200, 100, 3]}
     for options in ({}, {"all_edges": True}):
         rows = np.stack(predicted(run, embeddings=True, **options).sort_values("id").embedding)
-        expected = (rows[pairs["src"]] * rows[pairs["dst"]]).sum(1) / 4
+        expected = (rows[pairs["src"]] * rows[pairs["dst"]]).sum(1) / 12**0.5
         np.testing.assert_allclose(predicted(run, pairs=pairs, **options).score, expected, 1e-4)
     some = predicted(run, embeddings=True, ids=[5, 6]).embedding
     np.testing.assert_allclose(np.stack(some), rows[5:7], atol=1e-5)

@@ -34,6 +34,7 @@ def small_pieces(request):
     """Small inputs are split into ranges and tiles, and use recycled buffers."""
     with pytest.MonkeyPatch.context() as patch, threads.use(request.param):
         patch.setattr(threads, "GRAIN", 1)
+        patch.setattr("distgnn.ops.functional.SMALL", 0)
         patch.setattr(dense, "TILE", 7)
         patch.setattr(buffers, "SMALL", 4)
         yield

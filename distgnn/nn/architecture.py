@@ -28,6 +28,7 @@ class Architecture:
         traits: what else than its hops that model depends on: `chance`, `ids` or the `batch`.
         digest: of its printed form, by which a change to its layers is noticed.
         sum_scale: a constant factor of a `sum` over neighbours, which keeps it near the size of 1.
+        dot_scale: one of the `dot` head, whose first scores would else silence the ReLUs.
         edge_inputs: the features of an edge, if its layers or its head read any.
         head: what turns nodes' rows into `answers` numbers for an example that is not one node.
             `dot`, `mlp` and `directed mlp` score links, `edge` also reads the edge's features, and
@@ -55,6 +56,7 @@ class Architecture:
     batch_norm: bool = False
     jumping: str | None = None
     sum_scale: float | None = None
+    dot_scale: float | None = None
     edge_inputs: int | None = None
     head: str | None = None
     answers: int | None = None

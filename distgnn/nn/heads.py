@@ -26,7 +26,7 @@ class Perceptron(nn.Module):
 
 
 class PairHead(nn.Module):
-    """`dot` is `u . v / sqrt(width)`. Unscaled, its first scores would be far out of range.
+    """`dot` is `u . v` times a constant.
 
     `mlp` is a perceptron on `u * v`, and `directed mlp` on `[u * v, u, v]`. `edge` puts the pair's
     own features after those.
@@ -37,20 +37,20 @@ class PairHead(nn.Module):
         self.ordered = shape.head in ("directed mlp", "edge")
         inputs = shape.outputs * (1 + 2 * self.ordered)
         inputs += (shape.edge_inputs or 0) * (shape.head == "edge")
-        answers = shape.answers or 1
+        answers, self.scale = shape.answers or 1, shape.dot_scale or 1
         self.score = None if shape.head == "dot" else Perceptron(inputs, shape.hidden, answers)
 
     def forward(self, h: Tensor, pairs: Pairs) -> Tensor:
         u, v = ops.take(h, torch.cat([pairs.src, pairs.dst])).float().tensor_split(2)
         if self.score is None:
-            return (u * v).sum(1, keepdim=True) * h.shape[1] ** -0.5
+            return (u * v).sum(1, keepdim=True) * self.scale
         own = [] if pairs.features is None else [pairs.features]
         return self.score(torch.cat([u * v, u, v, *own], 1) if self.ordered else u * v)
 
     def between(self, first: Tensor, second: Tensor) -> Tensor:
         """[first, second] the score of the link from each of those rows to each of these."""
         if self.score is None:
-            return ops.linear(first * first.shape[1] ** -0.5, second.T[None])
+            return ops.linear(first * self.scale, second.T[None])
         rows = torch.arange(len(first) + len(second), dtype=torch.int32, device=first.device)
         every = torch.cartesian_prod(rows[: len(first)], rows[len(first) :])
         return self(torch.cat([first, second]), Pairs(*every.T)).view(len(first), len(second))

@@ -211,6 +211,10 @@ def _architecture(
     if shape.aggregator == "sum":
         nodes, edges = manifest.seen
         shape = replace(shape, sum_scale=0.5 ** math.floor(math.log2(max(edges / nodes, 1))))
+    if head == "dot":
+        # Over about the length of a row of features, to which a whole bag of words adds 1.
+        bag = len(manifest.scaling.bag)
+        shape = replace(shape, dot_scale=(manifest.inputs - bag + bool(bag)) ** -0.5)
     if manifest.entries is not None and shape.aggregator == "max" and shape.in_place:
         raise UserError("These features are too wide for --aggregator max. Add --learned before.")
     if factory is None:
