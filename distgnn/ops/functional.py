@@ -17,7 +17,7 @@ from distgnn.ops.gradients import kernels_for
 from distgnn.ops.sparse import Input, SparseRows
 
 SMALL = 1 << 23
-"""Below so many multiply-adds, a CPU product is faster in torch, which has less Python around it."""
+"""Below so many multiply-adds, a CPU product is faster in torch, with less Python around it."""
 
 
 def _check_rows(block: Block, x: Tensor) -> None:
