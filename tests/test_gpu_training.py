@@ -70,7 +70,7 @@ def test_weighted_edges_and_own_models(place, model, partition, tmp_path):
 @pytest.mark.parametrize(
     "options",
     [
-        {"task": "link", "score": "mlp", "model": "gin", "batch_norm": True},
+        {"task": "link", "score": "mlp", "model": "sage", "batch_norm": True},
         {"task": "edge", "model": "gat", "attention": "bilinear", "jumping": "max"},
         {"task": "graph", "model": "mpnn", "readout": "attention"},
     ],

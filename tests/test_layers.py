@@ -23,6 +23,7 @@ KINDS = {
 @pytest.fixture(params=[True, False], ids=["aggregate first", "multiply first"])
 def either_order(request, monkeypatch):
     monkeypatch.setattr(layers.Convolution, "_aggregates_first", lambda *_: request.param)
+    monkeypatch.setattr("distgnn.ops.functional.SMALL", 0)
 
 
 def random_adjacency(symmetric):
@@ -119,7 +120,8 @@ def test_a_block_with_no_edges_gives_finite_outputs_and_gradients(kind, destinat
         assert values.isfinite().all()
 
 
-def test_a_second_backward_pass_is_refused_and_not_wrong():
+def test_a_second_backward_pass_is_refused_and_not_wrong(monkeypatch):
+    monkeypatch.setattr("distgnn.ops.functional.SMALL", 0)
     block = random_block(0)
     loss = GCNLayer(INPUTS, OUTPUTS)(block, torch.randn(40, INPUTS, requires_grad=True)).sum()
     loss.backward(retain_graph=True)
