@@ -59,6 +59,9 @@ class Nodes(Seeds):
     def scores(self, split: str, outcomes: NDArray) -> Scores:
         return self._target.scores(self._codes[self._members[split]], outcomes)
 
+    def breakdown(self, split: str, outcomes: NDArray) -> pa.Table:
+        return self._target.breakdown(self._codes[self._members[split]], outcomes)
+
 
 class Edges(Nodes):
     """A cluster batch takes the edges that have both ends in it."""

@@ -23,6 +23,10 @@ from distgnn.tasks.answers import chosen
 from distgnn.tasks.goal import Goal
 
 type Scores = dict[str, float | None]
+COUNTS = ("right", "predicted", "support")
+"""Of a label: the examples that have it and are given it, that are given it, and that have it."""
+CONFUSED = 50
+"""The most classes whose confusion matrix is kept."""
 
 
 class Target(Protocol):
@@ -36,6 +40,9 @@ class Target(Protocol):
         """A row for each example, of all that `scores` needs of its output."""
 
     def scores(self, codes: Ints, outcomes: NDArray) -> Scores: ...
+
+    def breakdown(self, codes: Ints, outcomes: NDArray) -> pa.Table:
+        """A row for each of the `legend`'s, with how well that output does."""
 
 
 def target_of(goal: Goal, values: pa.Array, train: Ints) -> Target:
@@ -71,13 +78,21 @@ class Classes:
         margin = out[:, -1] - out[:, 0]
         return torch.stack([self._losses(codes, out, "none"), out.argmax(1), margin], 1)
 
+    def _counts(self, codes: Ints, found: NDArray) -> list[NDArray]:
+        counted = codes[found == codes], found.astype(int), codes
+        return [np.bincount(each, minlength=len(self.legend)) for each in counted]
+
+    def breakdown(self, codes: Ints, outcomes: NDArray) -> pa.Table:
+        found, classes = outcomes[:, 1].astype(int), len(self.legend)
+        columns: dict[str, Any] = dict(zip(COUNTS, self._counts(codes, found), strict=True))
+        if classes <= CONFUSED:
+            cells = np.bincount(codes * classes + found, minlength=classes**2)
+            columns["confusion"] = cells.reshape(classes, classes).tolist()
+        return pa.table({"label": self.legend["label"], **columns})
+
     def scores(self, codes: Ints, outcomes: NDArray) -> Scores:
         losses, found, margin = outcomes.T
-        right, classes = found == codes, len(self.legend)
-        counts = [
-            np.bincount(each, minlength=classes)
-            for each in (codes[right], found.astype(int), codes)
-        ]
+        right, classes, counts = found == codes, len(self.legend), self._counts(codes, found)
         scores: Scores = {"accuracy": float(right.mean())}
         if classes == 2:
             scores["roc_auc"] = metrics.roc_auc(margin[codes == 1], margin[codes == 0])
@@ -130,16 +145,24 @@ class Flags:
     def outcome(self, codes: Ints, out: Tensor) -> Tensor:
         return out
 
-    def scores(self, codes: Ints, outcomes: NDArray) -> Scores:
+    def _by_label(self, codes: Ints, outcomes: NDArray) -> tuple[list[NDArray], list[float | None]]:
+        """The `COUNTS`, and each ROC-AUC."""
         true = self._true(codes)
         has, lacks = true == 1, true == 0
         found = chosen(outcomes, self._always) & (has | lacks)
         counts = [each.sum(0) for each in (found & has, found, has)]
         columns = zip(outcomes.T, has.T, lacks.T, strict=True)
+        return counts, [metrics.roc_auc(out[yes], out[no]) for out, yes, no in columns]
+
+    def breakdown(self, codes: Ints, outcomes: NDArray) -> pa.Table:
+        counts, areas = self._by_label(codes, outcomes)
+        columns = dict(zip(COUNTS, counts, strict=True), roc_auc=pa.array(areas, pa.float64()))
+        return pa.table({"label": self.legend["label"], **columns})
+
+    def scores(self, codes: Ints, outcomes: NDArray) -> Scores:
+        counts, areas = self._by_label(codes, outcomes)
         return {
-            "roc_auc": metrics.mean(
-                [metrics.roc_auc(out[yes], out[no]) for out, yes, no in columns]
-            ),
+            "roc_auc": metrics.mean(areas),
             "f1": metrics.f1(*(each.sum(keepdims=True) for each in counts)),
             "macro_f1": metrics.f1(*counts),
             "loss": float(self.loss(codes, torch.from_numpy(outcomes))) / len(codes),
@@ -178,6 +201,15 @@ class Amounts:
         loss = float(self.loss(codes, torch.from_numpy(outcomes))) / len(codes)
         found = outcomes * self._scale + self._mean
         return {**metrics.errors(found, self._table[codes]), "loss": loss}
+
+    def breakdown(self, codes: Ints, outcomes: NDArray) -> pa.Table:
+        rows: list[dict[str, Any]] = []
+        amounts = outcomes * self._scale + self._mean
+        for found, true in zip(amounts.T, self._table[codes].T, strict=True):
+            support = int((true == true).sum())
+            errors = metrics.errors(found[:, None], true[:, None]) if support else {}
+            rows.append({"support": support, **dict.fromkeys(("rmse", "mae", "r2")), **errors})
+        return pa.Table.from_pylist(rows).add_column(0, "label", self.legend["label"])
 
 
 def _fields(values: pa.StructArray) -> tuple[pa.Array, NDArray[np.float64]]:

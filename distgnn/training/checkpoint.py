@@ -17,6 +17,7 @@ from distgnn.errors import UserError
 from distgnn.folders import append, entries, write
 from distgnn.objects import Place
 from distgnn.training import run
+from distgnn.training.board import Board
 from distgnn.training.run import Run
 from distgnn.training.trainer import Trainer
 from distgnn.training.weights import copied, fill
@@ -26,6 +27,8 @@ OVERHEAD = 0.05
 """The most of the time that checkpoints at the ends of epochs may take."""
 SHORTEST_INTERVAL = 2.0
 """Seconds between those. A small graph's epochs take less time than a write."""
+LOSS_INTERVAL, LOSSES = 2.0, 2000
+"""A step's loss is noted after so many seconds. Of more than so many, every second is dropped."""
 
 
 @dataclass
@@ -37,6 +40,8 @@ class Position:
         within: the steps done of the next epoch, with their `sums`.
         best_epoch, valid: of the weights that are kept.
         history: the lines of the metrics file.
+        losses: some steps, each with its loss and its time since 1970.
+        by_worker: each rank's sums, over the starts in which there was one of that rank.
     """
 
     steps: int = 0
@@ -49,6 +54,22 @@ class Position:
     best_epoch: int = 0
     valid: dict[str, float] = field(default_factory=dict)
     history: list[dict[str, Any]] = field(default_factory=list)
+    losses: list[tuple[int, float, float]] = field(default_factory=list)
+    by_worker: list[dict[str, float]] = field(default_factory=list)
+
+    def note_loss(self, loss: float) -> None:
+        """That of the last step."""
+        self.loss, now = loss, time.time()
+        if not self.losses or abs(now - self.losses[-1][2]) >= LOSS_INTERVAL:
+            kept = self.losses[:: 1 + (len(self.losses) >= LOSSES)]
+            self.losses = [*kept, (self.steps, loss, now)]
+
+    def charge(self, spent: list[dict[str, float]]) -> None:
+        """Add to `by_worker`."""
+        self.by_worker += [{} for _ in spent[len(self.by_worker) :]]
+        for sums, amounts in zip(self.by_worker, spent, strict=False):
+            for name, amount in amounts.items():
+                sums[name] = sums.get(name, 0) + amount
 
 
 class Keeper:
@@ -61,6 +82,7 @@ class Keeper:
         self.folder, self._trainer, self._writes = folder, trainer, group.rank() == 0
         self.position, self.kept = Position(), Tensors()
         self._previous = ""
+        self._board: Board | None = None
         self._model_written, self._lines_written = 0, 0
         self._saved, self._cost = time.monotonic(), -math.inf
         if tensors := group.from_first(self._newest(record) if self._writes else {}):
@@ -71,7 +93,18 @@ class Keeper:
         if self._writes:
             run.begin(self.folder, record, legend)
             write(self.folder / run.METRICS, b"")
+            self._board = Board(self.folder)
             self.publish()
+
+    def show(self, now: bool = False) -> None:
+        """Bring TensorBoard up to date, unless that has just been done."""
+        if self._board and (now or self._board.is_due()):
+            self._board.show(self.position.history, self.position.losses)
+
+    def tested(self, breakdown: pa.Table | None) -> None:
+        if self._writes and breakdown is not None:
+            run.write_table(self.folder / run.BREAKDOWN, breakdown)
+        self.publish()
 
     def keep(self, epoch: int) -> None:
         self.kept = copied(self._trainer.model)
@@ -111,6 +144,7 @@ class Keeper:
         if self._writes and (lines := position.history[self._lines_written :]):
             self._lines_written = len(position.history)
             append(self.folder / run.METRICS, "".join(f"{json.dumps(x)}\n" for x in lines).encode())
+        self.show(now=True)
 
     def _tensors(self) -> Tensors:
         parts = {"weights": copied(self._trainer.model), "kept": self.kept}

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import pyarrow as pa
 import torch
 
 from distgnn import group, progress
@@ -26,7 +27,7 @@ from distgnn.tasks.task import merit
 from distgnn.training import seating
 from distgnn.training.checkpoint import Keeper
 from distgnn.training.devices import Seat
-from distgnn.training.run import Run
+from distgnn.training.run import Run, summed
 from distgnn.training.trainer import Trainer
 
 SURVEYED_STEPS = 100
@@ -118,9 +119,10 @@ class _Loop:
         model.load_state_dict(keeper.kept)
         metrics = {"valid": at.valid} if at.valid else {}
         if "test" in self.splits:
-            at.history.append({"epoch": at.best_epoch, **self.evaluate("test")})
-            metrics["test"] = at.history[-1]["test"]
-            keeper.publish()
+            tested, breakdown = self.evaluate("test")
+            at.history.append({"epoch": at.best_epoch, **tested})
+            metrics["test"] = tested["test"]
+            keeper.tested(breakdown)
         kept = [line for line in at.history if line["epoch"] == at.best_epoch]
         smoothness = {name: line[name] for line in kept for name in line.keys() & {"smoothness"}}
         return {
@@ -133,8 +135,16 @@ class _Loop:
             "metrics": metrics,
             **smoothness,
             **shares,
-            "time": self.summed("time"),
-            "traffic": self.summed("traffic"),
+            "time": summed(at.history, "time"),
+            "traffic": summed(at.history, "traffic"),
+            "by_worker": [
+                {
+                    "steps": sums.get("steps", 0),
+                    "time": {name: sums[name] for name in (*TIMES, "evaluation") if name in sums},
+                    "traffic": {name: int(sums.get(name, 0)) for name in TRAFFIC},
+                }
+                for sums in at.by_worker
+            ],
         }
 
     def survey(self) -> dict[str, float]:
@@ -158,15 +168,17 @@ class _Loop:
                 allowed = steps[: recipe.max_steps and recipe.max_steps - at.steps]
                 started = time.perf_counter()
                 for share, batch in self.trainer.feed.batches(allowed, at.steps):
-                    loss, sums = self.trainer.gradients(share, batch)
+                    loss, spent = self.trainer.gradients(share, batch)
                     del batch
-                    started = self.update(loss, sums, share.total, started)
+                    started = self.update(loss, spent, share.total, started)
                     advance(1)
                 self.require(self.read_loss())
                 if len(allowed) == len(steps):
                     self.close_epoch()
 
-    def update(self, loss: Awaited, sums: dict[str, float], count: int, started: float) -> float:
+    def update(
+        self, loss: Awaited, spent: list[dict[str, float]], count: int, started: float
+    ) -> float:
         """Finish a step of `count` examples. Returns the time at which the next one starts."""
         self.require(self.read_loss())
         at, seconds = self.at, time.perf_counter() - started
@@ -182,9 +194,12 @@ class _Loop:
             seconds += time.perf_counter() - started
             self.durations.append(seconds)
             self.unread, at.steps, at.within = (loss, count), at.steps + 1, at.within + 1
+            at.charge([{"steps": 1, **each} for each in spent])
+            sums = {name: sum(each[name] for each in spent) for name in spent[0]}
             sums.update({name: sums[name] / group.size() for name in TIMES})
             sums.update(loss=0, examples=count, seconds=seconds)
             at.sums = {name: value + at.sums.get(name, 0) for name, value in sums.items()}
+        self.keeper.show()
         return time.perf_counter()
 
     def read_loss(self) -> bool:
@@ -196,7 +211,8 @@ class _Loop:
             with self.trainer.meter.timed("compute"):
                 loss, count = float(self.unread[0]), self.unread[1]
             with self.changing():
-                self.unread, self.at.loss = None, loss
+                self.unread = None
+                self.at.note_loss(loss)
                 self.at.sums["loss"] += loss * count
         return math.isfinite(self.at.loss)
 
@@ -211,7 +227,7 @@ class _Loop:
             "traffic": {name: int(sums[name]) for name in TRAFFIC},
         }
         if "valid" in self.splits:
-            for name, values in self.evaluate("valid").items():
+            for name, values in self.evaluate("valid")[0].items():
                 line[name] = line[name] | values if name in line else values
         with self.changing():
             at.epochs, at.within, at.sums = at.epochs + 1, 0, {}
@@ -219,28 +235,24 @@ class _Loop:
             if "valid" in line and (not at.valid or merit(line["valid"]) > merit(at.valid)):
                 at.valid = line["valid"]
                 self.keeper.keep(at.epochs)
+        self.keeper.show()
         if time.monotonic() - self.reported > REPORT_INTERVAL:
             self.reported = time.monotonic()
             scores = (f", valid {k} {v:.4f}" for k, v in line.get("valid", {}).items())
             progress.say(f"Epoch {at.epochs}: loss {line['loss']:.4f}" + "".join(scores))
 
-    def evaluate(self, split: str) -> dict[str, Any]:
-        """Its part of a line of the metrics file."""
+    def evaluate(self, split: str) -> tuple[dict[str, Any], pa.Table | None]:
+        """Its part of a line of the metrics file, and its breakdown."""
         started = time.perf_counter()
-        metrics, smoothness, fetched = self.trainer.evaluate(split)
+        metrics, smoothness, fetched, seconds, breakdown = self.trainer.evaluate(split)
         self.require(math.isfinite(metrics["loss"]))
+        self.at.charge([{"evaluation": each} for each in seconds])
         return {
             split: metrics,
             **({"smoothness": smoothness} if smoothness else {}),
             "time": {"evaluation": time.perf_counter() - started},
             "traffic": {"evaluation_bytes": fetched},
-        }
-
-    def summed(self, kind: str) -> dict[str, float]:
-        totals: dict[str, float] = {}
-        for line in self.at.history:
-            totals.update({name: value + totals.get(name, 0) for name, value in line[kind].items()})
-        return totals
+        }, breakdown
 
     @contextmanager
     def changing(self) -> Iterator[None]:

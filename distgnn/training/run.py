@@ -30,6 +30,7 @@ RECORD, MODEL, METRICS, CLASSES = (
     "metrics.jsonl",
     "classes.parquet",
 )
+BREAKDOWN, REPORT = "test.parquet", "report.html"
 CHECKPOINT = "checkpoint-"
 LIMITS = ("epochs", "max_steps", "patience")
 """The settings that may change when a run is resumed. They decide only where it ends."""
@@ -72,7 +73,30 @@ def read_run(folder: Place) -> Run:
 
 def read_legend(folder: Place) -> pa.Table:
     """A row for each of the model's outputs, with the user's `label` for it."""
-    return pq.read_table(pa.BufferReader((folder / CLASSES).read_bytes()))
+    return read_table(folder / CLASSES)
+
+
+def read_table(place: Place) -> pa.Table:
+    return pq.read_table(pa.BufferReader(place.read_bytes()))
+
+
+def write_table(place: Place, table: pa.Table) -> None:
+    pq.write_table(table, data := io.BytesIO())
+    write(place, data.getvalue())
+
+
+def read_history(folder: Place) -> list[dict[str, Any]]:
+    """The lines of the metrics file, but for a last one that a job is still writing."""
+    return [json.loads(line) for line in (folder / METRICS).read_bytes().split(b"\n")[:-1]]
+
+
+def summed(history: list[dict[str, Any]], kind: str) -> dict[str, float]:
+    """The `time` or the `traffic` of those lines of the metrics file."""
+    totals: dict[str, float] = {}
+    for line in history:
+        for name, value in line.get(kind, {}).items():
+            totals[name] = totals.get(name, 0) + value
+    return totals
 
 
 def checkpoints(folder: Place) -> list[Place]:
@@ -143,11 +167,11 @@ def settings(recipe: Recipe) -> dict[str, Any]:
 
 def begin(folder: Place, run: Run, legend: pa.Table) -> None:
     """Make `folder` the home of `run`."""
-    for path in [*checkpoints(folder), folder / MODEL] if is_other(folder, run) else []:
+    replaced = [*checkpoints(folder), folder / MODEL, folder / REPORT]
+    for path in [folder / BREAKDOWN, *(replaced if is_other(folder, run) else [])]:
         path.unlink(missing_ok=True)
     run.write(folder)
-    pq.write_table(legend, data := io.BytesIO())
-    write(folder / CLASSES, data.getvalue())
+    write_table(folder / CLASSES, legend)
 
 
 def is_other(folder: Place, run: Run) -> bool:

@@ -6,6 +6,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
@@ -31,11 +32,19 @@ from distgnn.training.weights import new_model
 
 
 class Evaluation(NamedTuple):
-    """`smoothness` is of each layer, and `fetched` the bytes that hosts sent for all this."""
+    """
+    Attributes:
+        smoothness: of each layer.
+        fetched: the bytes that hosts sent for all this.
+        seconds: each worker's, until it had its outputs.
+        breakdown: of a test on labels, as a `Target` gives it.
+    """
 
     metrics: dict[str, float]
     smoothness: list[float]
     fetched: int
+    seconds: list[float]
+    breakdown: pa.Table | None
 
 
 def _task(graph: Graph, recipe: Recipe) -> Task:
@@ -85,8 +94,8 @@ class Trainer:
         query = [] if share.query is None else [share.query]
         return self._synchronised(*batch, *query).float()
 
-    def gradients(self, share: Share, batch: Batch) -> tuple[Awaited, dict[str, float]]:
-        """Find a step's gradients. Returns its mean loss, and the meter's sums over workers."""
+    def gradients(self, share: Share, batch: Batch) -> tuple[Awaited, list[dict[str, float]]]:
+        """Find a step's gradients. Returns its mean loss, and each worker's meter's sums."""
         with self.meter.timed("compute"):
             if not self.model.training:
                 self.model.train()
@@ -99,12 +108,15 @@ class Trainer:
             self._updated = self._swap_buffers(before)
             if group.size() > 1:
                 self.meter.spend("all_reduce", time.perf_counter() - self._last_gradient)
-        sums = self.meter.take()
+        spent = [self.meter.take()]
         if group.size() > 1:
             with self.meter.timed("all_reduce"):
                 loss = group.combine(loss.detach())
-                sums = dict(zip(sums, group.total(list(sums.values())), strict=True))
-        return Awaited(loss), sums
+                # Each fills its own row, so one sum tells all of them everyone's.
+                rows = torch.zeros(group.size(), len(spent[0]), dtype=torch.float64)
+                rows.numpy()[group.rank()] = list(spent[0].values())
+                spent = [dict(zip(spent[0], x, strict=True)) for x in group.combine(rows).tolist()]
+        return Awaited(loss), spent
 
     def update(self) -> None:
         with self.meter.timed("compute"):
@@ -122,7 +134,7 @@ class Trainer:
 
     def evaluate(self, split: str) -> Evaluation:
         """On one of the task's `splits`."""
-        shape, task = self.recipe.architecture, self.task
+        shape, task, started = self.recipe.architecture, self.task, time.perf_counter()
         if split not in self._evaluations:
             made = answering(shape, task.whole, task.questions(split), self._memory)
             place = task.whole.num_nodes, task.whole.device
@@ -135,12 +147,16 @@ class Trainer:
             for piece in inference.run(self.model, f"Evaluating on {split}"):
                 outcomes.append(task.outcome(split, piece.nodes, piece.output).cpu().numpy().copy())
                 del piece
-        shares, fetched = zip(
-            *group.from_all((outcomes, self.meter.take()["remote_bytes"])), strict=True
+            busy = time.perf_counter() - started
+        shares, fetched, seconds = zip(
+            *group.from_all((outcomes, self.meter.take()["remote_bytes"], busy)), strict=True
         )
-        scores = task.scores(split, np.concatenate([part for share in shares for part in share]))
+        found = np.concatenate([part for share in shares for part in share])
+        scores, breakdown = task.scores(split, found), None
+        if split == "test" and isinstance(task, labelled.Nodes):
+            breakdown = task.breakdown(split, found)
         known = {name: value for name, value in scores.items() if value is not None}
-        return Evaluation(known, alike, int(sum(fetched)))
+        return Evaluation(known, alike, int(sum(fetched)), list(seconds), breakdown)
 
     def _note_gradient(self, _: Tensor) -> None:
         self._last_gradient = time.perf_counter()
