@@ -12,6 +12,7 @@ from distgnn.launch.api import (
     load,
     partition,
     predict,
+    report,
     train,
     update,
 )
@@ -35,6 +36,7 @@ __all__ = [
     "load",
     "partition",
     "predict",
+    "report",
     "submit",
     "train",
     "update",

@@ -143,6 +143,14 @@ def communities(folder: Location, out: Location, **options: Any) -> Result:
         return {**found.write(tables, locate(out)), "out": str(out)}
 
 
+def report(run: Location, out: Location | None = None, **options: Any) -> Result:
+    """Write a run's curves, times, results by class and embeddings as one HTML page."""
+    from distgnn.reporting import page
+    from distgnn.reporting.options import ReportOptions
+
+    return page.publish(locate(run), locate(out) if out else None, parse(ReportOptions, options))
+
+
 def load(run: Location, model: Any = None) -> Any:
     """A run's trained torch module, in evaluation mode, with its labels as `classes`.
 

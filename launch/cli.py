@@ -14,6 +14,7 @@ from distgnn.launch import api, submit
 from distgnn.launch.network import torchrun_rank
 from distgnn.options import flag
 from distgnn.partitioner.options import GenerateOptions, PartitionOptions, UpdateOptions
+from distgnn.reporting.options import ReportOptions
 from distgnn.training.options import CommunityOptions, PredictOptions, TrainOptions
 
 
@@ -45,6 +46,12 @@ COMMANDS = [
     Command(api.train, ("store", "written by `partition`"), "the folder of the run", TrainOptions),
     Command(api.predict, ("run", "written by `train`"), "the Parquet file", PredictOptions),
     Command(api.communities, ("folder", "a store or a run"), "the Parquet file", CommunityOptions),
+    Command(
+        api.report,
+        ("run", "written by `train`"),
+        "the HTML file (default: RUN/report.html)",
+        ReportOptions,
+    ),
 ]
 """The commands that do the work, and that `submit` can send to a cluster."""
 
@@ -88,7 +95,7 @@ def parser() -> argparse.ArgumentParser:
         if given:
             command.add_argument(given[0], metavar=given[0].upper(), help=given[1])
         if out:
-            command.add_argument("--out", required=verb is not api.demo, help=out)
+            command.add_argument("--out", required=verb not in (api.demo, api.report), help=out)
         if verb is api.train:
             command.add_argument("--config", help="a TOML, YAML or JSON file of these options")
         _add_options(command, options)
