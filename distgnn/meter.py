@@ -1,9 +1,12 @@
 """Where a worker's time goes, and what it fetches."""
 
+import itertools
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from distgnn import group
 
 TIMES = ("sampling", "fetching", "waiting", "compute", "all_reduce")
 TRAFFIC = ("remote_rows", "remote_lists", "remote_bytes", "cache_hits")
@@ -39,3 +42,11 @@ class Meter:
 
     def _spent(self) -> float:
         return getattr(self._thread, "spent", 0.0)
+
+
+def of_all(sums: dict[str, float]) -> list[dict[str, float]]:
+    """Every worker's `sums`, by rank. Each fills its own row, so one all-reduce is enough."""
+    values = [0.0] * len(sums) * group.size()
+    values[group.share(len(values))] = sums.values()
+    rows = itertools.batched(group.total(values), len(sums), strict=True)
+    return [dict(zip(sums, row, strict=True)) for row in rows]

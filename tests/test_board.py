@@ -2,10 +2,12 @@
 
 import json
 
+import numpy as np
 import pytest
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 import distgnn
+from distgnn import group, meter
 from distgnn.training import board, checkpoint
 from distgnn.training.trainer import Trainer
 
@@ -73,3 +75,14 @@ def test_a_workers_times_survive_a_resume(store, tmp_path):
     assert worker["steps"] == result["steps"]
     assert 0 < worker["time"].pop("evaluation") <= result["time"].pop("evaluation")
     assert worker["time"] == pytest.approx(result["time"])
+
+
+def test_each_worker_keeps_its_own_row_when_their_number_changes(monkeypatch):
+    monkeypatch.setattr(group, "size", lambda: 2)
+    monkeypatch.setattr(group, "rank", lambda: 1)
+    monkeypatch.setattr(group, "total", lambda values: np.add(values, [1, 2, 0, 0]).tolist())
+    position = checkpoint.Position()
+    position.charge([{"a": 10, "b": 20}])
+    position.charge(meter.of_all({"a": 3, "b": 4}))
+    position.charge([{"a": 100}])
+    assert position.by_worker == [{"a": 111, "b": 22}, {"a": 3, "b": 4}]

@@ -13,6 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from distgnn import group
 from distgnn.interop.factory import Factory
+from distgnn.meter import of_all
 from distgnn.nn.heads import body_of
 from distgnn.ops.streams import Awaited
 from distgnn.sampling import bounds
@@ -112,10 +113,7 @@ class Trainer:
         if group.size() > 1:
             with self.meter.timed("all_reduce"):
                 loss = group.combine(loss.detach())
-                # Each fills its own row, so one sum tells all of them everyone's.
-                rows = torch.zeros(group.size(), len(spent[0]), dtype=torch.float64)
-                rows.numpy()[group.rank()] = list(spent[0].values())
-                spent = [dict(zip(spent[0], x, strict=True)) for x in group.combine(rows).tolist()]
+                spent = of_all(spent[0])
         return Awaited(loss), spent
 
     def update(self) -> None:
