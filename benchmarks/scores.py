@@ -112,7 +112,7 @@ CASES = {
         for sampler in ("neighbor", "cluster")
     },
     "tolokers": Case("tolokers", AUC),
-    "tolokers-sage": Case("tolokers", AUC, {"model": "sage"}),
+    "tolokers-gcn": Case("tolokers", AUC, {"model": "gcn"}),
     "proteins": Case("PROTEINS", ACCURACY, {"folds": 10}),
     "mutag": Case("MUTAG", ACCURACY, {"folds": 10, "model": "mpnn"}),
     "bitcoin": Case(BITCOIN, ("rmse",), {"target": "number"}, _constant_number),

@@ -155,7 +155,11 @@ class TrainOptions(Sampling, Hardware):
     readout: Literal["sum", "mean", "attention"] | None = option(
         None, "how a graph's nodes are pooled (default: mean)"
     )
-    model: Any = option("gcn", f"{', '.join(KINDS)}, or your own as package.module:factory")
+    model: Any = option(
+        None,
+        f"{', '.join(KINDS)}, or your own as package.module:factory "
+        "(default: sage for many labelled nodes or edges, else gcn)",
+    )
     aggregator: Literal["sum", "mean", "max", "symmetric"] | None = option(
         None, "how neighbours are combined (default: the model's)"
     )
@@ -212,7 +216,7 @@ class TrainOptions(Sampling, Hardware):
     def __post_init__(self) -> None:
         Hardware.__post_init__(self)
         Sampling.__post_init__(self)
-        if self.model not in KINDS:
+        if self.model not in (None, *KINDS):
             object.__setattr__(self, "model", _factory(self.model, f"{', '.join(KINDS)} or "))
             if self.precision != "fp32":
                 raise UserError("--precision bf16 is for the built-in models. Leave it out.")
@@ -229,7 +233,7 @@ class TrainOptions(Sampling, Hardware):
     def _check_model(self) -> None:
         for name in MODEL_CHOICES:
             kinds = [kind for kind, usual in USUAL.items() if name in usual]
-            if getattr(self, name) and self.model not in kinds:
+            if getattr(self, name) and (self.model or "gcn") not in kinds:
                 raise UserError(f"{flag(name)} is for --model {' or '.join(kinds)}. Leave it out.")
         if self.model == "mpnn" and self.aggregator == "max":
             raise UserError("--model mpnn adds up its messages. Choose another --aggregator.")
@@ -244,7 +248,7 @@ class TrainOptions(Sampling, Hardware):
 
     @property
     def factory(self) -> Factory | None:
-        return None if self.model in KINDS else self.model
+        return self.model if isinstance(self.model, Factory) else None
 
 
 def _class_weights(given: Any) -> str | dict[str, float] | None:

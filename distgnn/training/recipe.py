@@ -24,7 +24,7 @@ from distgnn.training.options import (
 SAMPLED = ("neighbor", "labor")
 FANOUTS = (15, 10, 5)
 FEW_LABELS = 1000
-"""With fewer training nodes than this, the defaults are a shallower model and weight decay."""
+"""With fewer training nodes than this, the defaults are a smaller model and weight decay."""
 MAX_CLASSES = 100_000
 """The last layer has an output for each class."""
 _LABELS = {
@@ -83,6 +83,10 @@ def recipe(options: TrainOptions, store: Store) -> Recipe:
     if goal.task in PAIRED:
         examples, most = edge_draws(manifest.seen[1], manifest.directed, options.sampler in SAMPLED)
         layers = depth(options, 0)
+    if options.model is None:
+        # Weights of its own for a node's row pay once there are labels enough to fit them.
+        many = goal.task in ("node", "edge") and examples >= FEW_LABELS
+        options = replace(options, model="sage" if many else "gcn")
     architecture = _architecture(options, manifest, goal, outputs, layers)
     fanout, batch = batching(options, manifest, most, architecture.layers, goal.task)
     items = len(manifest.cluster_sizes) if options.sampler == "cluster" else examples
