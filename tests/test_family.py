@@ -189,6 +189,22 @@ def test_inference_layer_by_layer_equals_one_batch(request, monkeypatch, name, s
     torch.testing.assert_close(found, model(*batch), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("shape", SCORES[1:] + OTHERS, ids=str)
+def test_the_paths_of_large_batches_give_the_gradients_of_plain_torch(rated, monkeypatch, shape):
+    monkeypatch.setattr("distgnn.ops.functional.SMALL", 0)
+    monkeypatch.setattr("distgnn.ops.cpu.buffers.SMALL", 4)
+    sampler = Sampler(open_graph(rated), [2, 2, 2], in_place=False)
+    blocks, x = sampler.sample(torch.arange(0, 300, 40).int(), 0)
+    sizes = {"inputs": 12, "edge_inputs": 2, "residual": True, "dropout": 0.5}
+    model = new_model(Architecture(outputs=4, layers=3, hidden=64, heads=2, **shape | sizes), 0)
+    found = model(blocks, x.requires_grad_())
+    grad, inputs = torch.randn(8, 4), [x, *(p for p in model.parameters() if p.requires_grad)]
+    found = found, *torch.autograd.grad(found, inputs, grad)
+    monkeypatch.setattr("distgnn.ops.backends.of", lambda _: None)
+    expected = (out := model(blocks, x)), *torch.autograd.grad(out, inputs, grad)
+    torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
+
+
 @pytest.mark.parametrize("readout", READOUTS)
 def test_a_readout_equals_pygs_and_ignores_the_order_of_nodes(graph, readout):
     (adjacency, x, edges), members = graph, members_of(SIZES)

@@ -71,11 +71,13 @@ class Messages(nn.Module):
 
     def forward(
         self, block: Block, x: Input, passed: Passed, members: Block | None
-    ) -> tuple[Tensor, Passed]:
-        """`[z', g']` for each destination. `members` lists each graph's nodes as its edges."""
+    ) -> tuple[tuple[Input, Tensor], Passed]:
+        """Each destination's `x` and `[z', g']`. `members` has each graph's nodes as its edges."""
         updates: list[Any] = list(self.updates)
         *earlier, update = updates[: len(passed.ends) // 2 + 1]
-        src, dst = ops.linear(x, update.src), update.dst(block.own(x))
+        x, own = ops.with_own(block, x)
+        forks = [ops.with_own(block, terms) for terms in (*passed.ends, ops.linear(x, update.src))]
+        src, dst = forks[-1][0], update.dst(own)
         graphs, spread = None, []
         if update.pool is not None:
             assert members is not None
@@ -84,19 +86,19 @@ class Messages(nn.Module):
             known = [] if passed.graphs is None else [passed.graphs]
             graphs = update.pool(torch.cat([*known, *means], 1), relu=True)
             owner = members.edge_dst().int()
-            dst = dst + ops.take(ops.linear(graphs, update.graph), owner)
+            dst = ops.add(dst, ops.take(ops.linear(graphs, update.graph), owner))
             spread = [ops.take(graphs, owner)]
         edges = passed.edges
         if block.indices is not passed.sources:
             edges = block.edge_features
-            for step, *ends in zip(earlier, passed.ends[::2], passed.ends[1::2], strict=True):
-                edges = step(block, ends[0], block.own(ends[1]), edges)
+            for number, step in enumerate(earlier):
+                edges = step(block, forks[2 * number][0], forks[2 * number + 1][1], edges)
         edges = update(block, src, dst, edges)
         received = ops.edge_sum(block, edges, self.norm)
         received = received if self.scale == 1 else received * self.scale
-        carried = (*map(block.own, (*passed.ends, src)), dst)
+        carried = (*(rows for _, rows in forks), dst)
         joined = torch.cat([received, *spread], 1) if spread else received
-        return joined, Passed(carried, block.indices, edges, received, graphs)
+        return (own, joined), Passed(carried, block.indices, edges, received, graphs)
 
 
 class NodeUpdate(nn.Module):
@@ -112,9 +114,8 @@ class NodeUpdate(nn.Module):
         )
 
     def forward(
-        self, block: Block, x: Input, activation: Activation | None, received: Tensor
+        self, block: Block, x: Input, activation: Activation | None, own: Input, received: Tensor
     ) -> Tensor:
-        own = block.own(x)
         if isinstance(own, Tensor):
             weight = torch.cat([self.own.weight, self.weight], 1)
             joined = torch.cat([own.to(received.dtype), received], 1)

@@ -69,12 +69,12 @@ class Hidden(nn.Module):
             biases = [p for name, p in self.convolution.named_parameters() if name.endswith("bias")]
             biases[-1].requires_grad_(False)
 
-    def forward(self, block: Block, x: Input, *received: Tensor) -> Tensor:
+    def forward(self, block: Block, x: Input, *received: Any) -> Tensor:
         if not self.shape.residual:
             return self._finish(block, lambda last: self.convolution(block, x, last, *received))
-        own = block.own(x)
+        x, own = ops.with_own(block, x)
         linked = dense(own) if self.link is None else ops.linear(own, self.link)
-        return self._activate(block, self.convolution(block, x, None, *received) + linked)
+        return self._activate(block, ops.add(self.convolution(block, x, None, *received), linked))
 
     @property
     def narrows(self) -> bool:
@@ -166,12 +166,13 @@ class Model(nn.Module):
         (x, jump, passed), layer, more = state, self.layers[number], list[Any]()
         if self.messages:
             received, passed = self.messages(block, x, passed, members)
-            more = [received] if isinstance(layer, Hidden) else [None, received]
+            more = [*received] if isinstance(layer, Hidden) else [None, *received]
         h = layer(block, x, *more)
         if self.watch:
             self.watch(number, block, h)
         if self.jumping:
-            jump = self.jumping.add(number, h[:seeds], None if jump is None else jump[:seeds])
+            h, first = ops.fork(h, seeds)
+            jump = self.jumping.add(number, first, None if jump is None else jump[:seeds])
         return State(h, jump, passed)
 
     def result(self, state: State) -> Tensor:

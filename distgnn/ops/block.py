@@ -84,12 +84,6 @@ class Block:
         }
         return replace(self, **moved, derived={})
 
-    def own(self, x: Any) -> Any:
-        """The destinations' rows of `x`, which has a row for each source."""
-        if self.src_ids is None or not isinstance(x, Tensor):
-            return x.index_select(0, self.dst_rows)
-        return x if len(x) == self.num_dst else x[: self.num_dst]
-
     def kept(self) -> Tensor:
         """[destinations] float32, the edges that each has here, or 1 where it has none."""
         return self.indptr.diff().float().clamp_(min=1)

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from distgnn.ops import backends, gradients, reference
 from distgnn.ops.block import Activation, Block, Layout, Norm
+from distgnn.ops.cpu import buffers
 from distgnn.ops.gradients import kernels_for
 from distgnn.ops.sparse import Input, SparseRows
 
@@ -119,6 +120,35 @@ def take(x: Tensor, rows: Tensor) -> Tensor:
     if len(rows) and not 0 <= rows.numpy().min() <= rows.numpy().max() < len(x):
         raise IndexError(f"x has {len(x)} rows, but {rows.min()} to {rows.max()} are asked for.")
     return gradients.Take.apply(x.contiguous(), rows.int().contiguous())
+
+
+def add(first: Tensor, second: Tensor) -> Tensor:
+    if _is_large(first) and _is_large(second):
+        return gradients.Add.apply(first, second)
+    return first + second
+
+
+def fork(x: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """`x`, and its first rows.
+
+    Their gradient is added into that of `x`, which spares a table of zeros. So the `x` that is
+    returned may go only to ops that make a gradient of their own, as those here but `add` do.
+    """
+    if count == len(x):
+        return x, x
+    return gradients.Fork.apply(x, count) if x.requires_grad and _is_large(x) else (x, x[:count])
+
+
+def with_own(block: Block, x: Any) -> tuple[Any, Any]:
+    """A `fork` of `x`, which has a row for each source, and the destinations' rows."""
+    if not isinstance(x, Tensor):
+        return x, x.index_select(0, block.dst_rows)
+    return (x, take(x, block.dst_rows)) if block.src_ids is None else fork(x, block.num_dst)
+
+
+def _is_large(x: Tensor) -> bool:
+    """Whether torch's own op would spend most of its time on fresh pages."""
+    return x.numel() > buffers.SMALL and x.dtype == torch.float32 and _on_cpu(x)
 
 
 def linear(

@@ -13,7 +13,9 @@ from distgnn.ops import backends
 from distgnn.ops.block import Activation, Block, Layout, Norm
 from distgnn.ops.cpu import (
     batch_norm,
+    buffers,
     casting,
+    dense,
     edgewise,
     maximum,
     normalisation,
@@ -223,3 +225,26 @@ class Cast(Function):
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> Any:
         return casting.cast(grad.contiguous(), ctx.dtype), None
+
+
+class Add(Function):
+    @staticmethod
+    def forward(ctx: Any, first: Tensor, second: Tensor) -> Tensor:
+        return dense.add(first, second, buffers.empty(*first.shape))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        return grad, grad
+
+
+class Fork(Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        return x[:], x[:count]
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor, of_first: Tensor) -> Any:
+        first = grad[: len(of_first)]
+        dense.add(first, of_first, first)
+        return grad, None

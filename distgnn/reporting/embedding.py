@@ -82,7 +82,7 @@ def _sampled(model: Any, recipe: Recipe, graph: Graph, nodes: Tensor) -> Tensor:
             model(blocks, x)
         rows = seen[0]
     elif shape.layers == 1:
-        rows = dense(blocks[0].own(x))
+        rows = dense(x.index_select(0, blocks[0].dst_rows))
     else:
         hidden: list[Tensor] = []
         model.watch = lambda number, block, h: hidden.append(h)

@@ -128,7 +128,7 @@ class Inference:
     ) -> Iterator[Piece]:
         for nodes, block, x in inputs:
             if len(nodes):
-                own = dense(block.own(x))[:, :embedded] if embedded else None
+                own = dense(x.index_select(0, block.dst_rows))[:, :embedded] if embedded else None
                 yield Piece(nodes, layer(block, x), own)
                 advance(len(nodes))
             del block, x

@@ -65,12 +65,13 @@ class ProductLayer(Attention):
     def aggregate_first(self, block: Block, x: Tensor) -> tuple[Tensor, Tensor]:
         # A query that is multiplied back by the weights meets `x` itself.
         back = self.weight.mT if self.matrix is None else self.matrix @ self.weight.mT
-        queries = ops.linear(self.project(block.own(x)), back * self.heads[1] ** -0.5)
+        x, own = ops.with_own(block, x)
+        queries = ops.linear(self.project(own), back * self.heads[1] ** -0.5)
         queries = queries.unflatten(1, self.weight.shape[:2])
         return ops.attend_to(block, x, queries, None), self._joining_weight()
 
     def aggregate_last(self, block: Block, z: Tensor) -> Tensor:
-        own, scale = block.own(z), self.heads[1] ** -0.5
+        (z, own), scale = ops.with_own(block, z), self.heads[1] ** -0.5
         queries = own * scale if self.matrix is None else ops.linear(own, self.matrix * scale)
         return self._joined(ops.attend_to(block, z, queries.unflatten(1, self.heads), None))
 
@@ -86,6 +87,7 @@ class GATv2Layer(Attention):
         self.a = glorot(*self.heads, *self.heads)
 
     def forward(self, block: Block, x: Input, activation: Activation | None = None) -> Tensor:
-        queries = ops.linear(block.own(x), side_by_side(self.query)).unflatten(1, self.heads)
+        x, own = ops.with_own(block, x)
+        queries = ops.linear(own, side_by_side(self.query)).unflatten(1, self.heads)
         out = ops.attend_to(block, self.project(x), queries, self.a)
         return ops.activate(self._joined(out), self.bias, activation)

@@ -14,6 +14,7 @@ from distgnn.ops import threads
 from distgnn.ops.block import Activation
 from distgnn.ops.cpu import buffers, thinned
 from distgnn.ops.cpu.lanes import kind_of, rounded, widen
+from distgnn.ops.cpu.simd import WIDE
 from distgnn.ops.hashing import RANGE, draw
 from distgnn.ops.jit import Ints, Matrix, Rows, Vector, array, kernel
 
@@ -87,6 +88,7 @@ def forward(
     inputs, outputs, height = array(x), array(out), TILE * 4 // x.itemsize
     shift = np.zeros(columns, np.float32) if bias is None else bias.numpy(force=True)
     ids, key, rate = activation or _NO_ACTIVATION
+    thin = weight is not None and weight.shape[2] >= WIDE and thinned.pays(inputs)
     settings = ids.numpy(), key, int(rate * RANGE), 1 / (1 - rate)
 
     @np.errstate(all="ignore")
@@ -96,6 +98,10 @@ def forward(
             tile = outputs[first:last]
             if matrices is None:
                 tile[:] = inputs[first:last]
+            elif thin:
+                thinned.multiply(
+                    inputs[first:last], matrices.reshape(x.shape[1], -1), len(matrices), tile
+                )
             else:
                 groups = len(matrices)
                 _multiply(_by_group(inputs[first:last], groups), matrices, _by_group(tile, groups))
@@ -104,6 +110,17 @@ def forward(
 
     matrices = None if weight is None else array(weight.to(x.dtype))
     threads.over_ranges(work, len(x), _row_cost(weight, columns), matrices)
+    return out
+
+
+def add(first: Tensor, second: Tensor, out: Tensor) -> Tensor:
+    """Of float32. `out` may be `first`."""
+    arrays = [*map(array, (first, second, out))]
+
+    def work(start: int, stop: int) -> None:
+        np.add(*(each[start:stop] for each in arrays))
+
+    threads.over_ranges(work, len(out), out.shape[1])
     return out
 
 
@@ -124,9 +141,7 @@ def backward(
     grads, inputs, height = array(grad), array(x), TILE * 4 // x.itemsize
     d_inputs = None if d_x is None else array(d_x)
     mask = grads[:0] if out is None else array(out)
-    sample = mask[:: 1 + len(mask) // 16]
-    thin = x.itemsize == 4 and np.count_nonzero(sample) < thinned.DENSEST * sample.size
-    products = _Copies if weight is None else thinned.Products if thin else _Products
+    products = _Copies if weight is None else thinned.Products if thinned.pays(mask) else _Products
 
     @np.errstate(all="ignore")
     def work(start: int, stop: int, matrices: Rows) -> tuple[Matrix, Vector]:

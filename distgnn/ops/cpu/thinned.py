@@ -1,4 +1,4 @@
-"""The backward pass of a product, for a gradient that ReLU and dropout have left mostly zeros.
+"""Products with a factor that ReLU and dropout have left mostly zeros.
 
 The zeros fall at random, so BLAS cannot skip them. Here the bits of a word mark the nonzeros among
 64 terms of a sum, whose rows of the other factor are packed to stay in the first-level cache.
@@ -7,17 +7,24 @@ The zeros fall at random, so BLAS cannot skip them. Here the bits of a word mark
 from functools import cached_property
 
 import numpy as np
+import torch
 
 from distgnn.ops.cpu import buffers
 from distgnn.ops.cpu.lanes import FLOAT, add_product, load, lowest_bit, store
 from distgnn.ops.cpu.simd import WIDE
-from distgnn.ops.jit import Longs, Matrix, Vector, address, helper, kernel
+from distgnn.ops.jit import Longs, Matrix, Rows, Vector, address, helper, kernel
 
-DENSEST = 0.35
+DENSEST = 0.35 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 0.55
 """With a larger share of nonzeros, BLAS is faster."""
 TERMS = 64
 ROWS = 128
 """The rows of an input's gradient that are summed at a time."""
+
+
+def pays(x: Rows) -> bool:
+    """By a sample of its rows."""
+    sample = x[:: 1 + len(x) // 16]
+    return x.itemsize == 4 and int(np.count_nonzero(sample)) < DENSEST * sample.size
 
 
 class Products:
@@ -36,7 +43,7 @@ class Products:
         groups, _, outputs = self._weight.shape
         _add_weights(x, grad, groups, outputs, self._sums)
         if d_x is not None:
-            _inputs(grad, self._transposed, groups, d_x)
+            multiply(grad, self._transposed, groups, d_x)
 
     @property
     def d_weight(self) -> Matrix:
@@ -100,8 +107,8 @@ def _mark(grad: Matrix, first: int, count: int, column: int, terms: int, words: 
 
 
 @kernel
-def _inputs(grad: Matrix, weight: Matrix, groups: int, d_x: Matrix) -> None:
-    """Fill `d_x`. `weight` is [groups * outputs, inputs]."""
+def multiply(grad: Matrix, weight: Matrix, groups: int, d_x: Matrix) -> None:
+    """`d_x = grad @ weight` in each group. `weight` has the groups' matrices one below another."""
     outputs, width, factors = len(weight) // groups, weight.shape[1], grad.reshape(-1)
     words = np.empty((-(-outputs // TERMS), ROWS), np.int64)
     memory = np.empty((TERMS + ROWS + 1) * WIDE, np.float32)
