@@ -1,4 +1,4 @@
-"""`formats/N` holds a store and a run of format version N, from a 30-node synthetic graph.
+"""`formats/N` holds a store and a run of format version N, from a tiny synthetic graph.
 
 They stand for users' files, so they are never written again.
 """
