@@ -162,7 +162,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
                         failed |= record["status"] == "failed"
         except distgnn.UserError as error:
             parser.error(str(error))
-    results.draw(compare_report.plots, found)
+    compare_report.plots(found)
     print(f"The table is in {found.path.with_suffix('.md')}")
     return int(failed)
 

@@ -6,8 +6,7 @@ import json
 import platform
 import re
 import subprocess
-import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -87,12 +86,3 @@ def table(rows: Sequence[dict[str, Any]]) -> str:
     names = list(dict.fromkeys(name for row in rows for name in row))
     lines = [names, ["---"] * len(names), *([row.get(n, "") for n in names] for row in rows)]
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
-
-
-def draw(plots: Callable[[Results], None], results: Results) -> None:
-    try:
-        import matplotlib  # noqa: F401
-    except ImportError:
-        print("The plots need matplotlib: pip install -e '.[bench]'", file=sys.stderr)
-    else:
-        plots(results)

@@ -125,7 +125,7 @@ def benchmark(args: argparse.Namespace, words: list[str]) -> None:
             scaling_report.add_speed_ups(found)
             found.save()
             found.write_page(scaling_report.page(found))
-    results.draw(scaling_report.plots, found)
+    scaling_report.plots(found)
     print(f"The table is in {found.path.with_suffix('.md')}")
 
 

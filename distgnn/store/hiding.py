@@ -42,16 +42,16 @@ def visible(graph: Graph) -> Graph:
     def keeps(dst: Tensor, edges: Neighbours) -> Flags:
         return nodes[dst.numpy()].repeat(edges.indptr.diff().numpy()) & nodes[edges.indices.numpy()]
 
-    return _filtered(graph, keeps)
+    return filtered(graph, keeps)
 
 
 def without(graph: Graph, pairs: Pairs) -> Graph:
     """Without the edges between `pairs`, in either direction. All workers call this together."""
     keys = keys_of(pairs)
-    return _filtered(graph, lambda dst, e: entries.unlisted(dst, e.indptr.numpy(), e.indices, keys))
+    return filtered(graph, lambda dst, e: entries.unlisted(dst, e.indptr.numpy(), e.indices, keys))
 
 
-def _filtered(graph: Graph, keeps: Keeps) -> Graph:
+def filtered(graph: Graph, keeps: Keeps) -> Graph:
     """The first worker of each host writes its edges anew. A GPU leaves those on the host."""
     host, peers = graph.host, graph.peers
     pieces = ranges(host.indptr.diff().numpy(), PIECE) if peers.leads else []
