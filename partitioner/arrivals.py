@@ -12,12 +12,12 @@ from distgnn import progress
 from distgnn.errors import UserError
 from distgnn.ops.jit import Ints, Vector
 from distgnn.partitioner import sources
-from distgnn.partitioner.lookup import NO_IDS, Lookup, distinct, found_in, together
+from distgnn.partitioner.lookup import IDS, NO_IDS, Lookup, distinct, together
 from distgnn.partitioner.options import Columns
-from distgnn.partitioner.sources.ids import Index, keys_of
+from distgnn.partitioner.sources.ids import Index, as_keys
 from distgnn.partitioner.sources.nodes import read_new_nodes
 from distgnn.partitioner.sources.source import NO_EDGES, Edges, Features
-from distgnn.partitioner.sources.tables import Cells, Table
+from distgnn.partitioner.sources.tables import Table
 from distgnn.store import cache, structure
 from distgnn.store.format import Store
 from distgnn.store.graph import Graph
@@ -45,7 +45,7 @@ def attach(
         ends = sources.end_ids(table, columns)
 
     near = cache.candidates(store, graph.ids, [new, listed, ends])
-    known = keys_of(Cells(_ids_of(graph, near), Path(), "id", 0))
+    known = as_keys(_ids_of(graph, near), Path())
     if len(twice := new.filter(_positions(known, new) >= 0)):
         raise UserError(
             f"The node {twice[0].as_py()!r:.80} is in the store already (such nodes in all: "
@@ -61,7 +61,7 @@ def attach(
     number = np.concatenate([near, graph.num_nodes + np.arange(len(new))]).astype(np.int32)
     wanted = number[len(near) :]
     if len(listed):
-        wanted = distinct(np.concatenate([wanted, number[found_in(index, listed)]]))
+        wanted = distinct(np.concatenate([wanted, number[index.require(listed, IDS)]]))
     given = NO_EDGES
     if table is not None:
         given = sources.read_edges(table, index, columns)
@@ -87,7 +87,7 @@ def attach(
 
 def _new_nodes(table: Table, named: dict[str, Any], fitted: Inputs) -> tuple[pa.Array, Features]:
     found = read_new_nodes(table, named["id"], fitted.feature_columns, fitted.encodings)
-    return keys_of(Cells(found.ids, table.path, "id", 0)), found.features
+    return as_keys(found.ids, table.path), found.features
 
 
 def _positions(known: pa.Array, ids: pa.Array) -> Ints:

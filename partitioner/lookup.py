@@ -13,13 +13,15 @@ from distgnn.errors import UserError
 from distgnn.ops.jit import Ints, Matrix
 from distgnn.partitioner import sources
 from distgnn.partitioner.options import Columns
-from distgnn.partitioner.sources.ids import Index, Unknown, integers, joined, keys_of
+from distgnn.partitioner.sources.ids import Index, as_keys, integers, joined, keys_of
 from distgnn.partitioner.sources.layout import Kind
-from distgnn.partitioner.sources.tables import Cells, Table
+from distgnn.partitioner.sources.tables import Table
 from distgnn.store.format import Store
 from distgnn.store.inputs import Inputs
 
 NO_IDS = pa.array([], pa.int64())
+IDS = Path("--ids")
+"""Where messages say that the listed ids come from."""
 
 
 @dataclass(frozen=True)
@@ -54,14 +56,14 @@ class Lookup:
 
     @cached_property
     def _index(self) -> Index:
-        keys = keys_of(Cells(self.store.ids().combine_chunks(), Path(), "id", 0))
+        keys = as_keys(self.store.ids().combine_chunks(), Path())
         return Index(keys, Path(self.store.folder.name))
 
     def nodes(self, ids: Any) -> Ints:
         """Distinct stored ids, in the order given."""
         if not len(listed := self.listed(ids)):
             raise UserError("--ids lists no node.")
-        return distinct(found_in(self._index, listed))
+        return distinct(self._index.require(listed, IDS))
 
     def pairs(self, given: Any, features: Inputs | None) -> tuple[Ints, Ints, Matrix | None]:
         """Their stored ids, and their own scaled `features` if there should be any."""
@@ -75,13 +77,6 @@ class Lookup:
             return src, dst, None
         found = sources.read_edge_features(table, features.feature_columns, features.encodings)
         return src, dst, np.concatenate([features.scaling.apply(part) for part in found.stream()])
-
-
-def found_in(index: Index, listed: pa.Array) -> Ints:
-    unknown = Unknown(index)
-    found = unknown.find([Cells(listed, Path("--ids"), "id", 0)])
-    unknown.check()
-    return found
 
 
 def distinct(nodes: Ints) -> Ints:

@@ -27,10 +27,10 @@ from distgnn.partitioner import (
     splitting,
 )
 from distgnn.partitioner.options import UpdateOptions, is_none
-from distgnn.partitioner.sources.ids import Index, Unknown, keys_of
+from distgnn.partitioner.sources.ids import Index, as_keys
+from distgnn.partitioner.sources.labels import has_columns
 from distgnn.partitioner.sources.nodes import Nodes
 from distgnn.partitioner.sources.source import NO_EDGES, Features, Source
-from distgnn.partitioner.sources.tables import Cells
 from distgnn.store.format import SPLITS, VERSION, Manifest, Store, feature_rows, open_store
 from distgnn.store.scaling import Rows
 
@@ -111,7 +111,7 @@ def _read(
         role: name
         for role in {"id", "label", "split"} - held.keys()
         if getattr(options, role) is None
-        if (name := names.get(role)) and (found.find(name) or all(map(found.find, name.split(","))))
+        if (name := names.get(role)) and has_columns(found, name)
     }
     given = sources.nodes_of(table, replace(options, **kept), held)
     asked = options.features or options.add_features or options.categories or "features" in held
@@ -130,10 +130,8 @@ def _merged(
 ) -> tuple[Source, Ints, Flags | None]:
     """The nodes in the order in which their features stream, their stored ids, and the seen."""
     manifest, path = store.manifest, given.index.path
-    ids = pa.chunked_array([keys_of(Cells(c, path, "id", 0)) for c in old["id"].chunks])
-    unknown = Unknown(Index(ids.combine_chunks(), Path(store.folder.name)))
-    listed = unknown.find([Cells(given.ids, path, "id", 0)])
-    unknown.check()
+    ids = pa.chunked_array([as_keys(chunk, path) for chunk in old["id"].chunks])
+    listed = Index(ids.combine_chunks(), Path(store.folder.name)).require(given.ids, path)
     row = np.full(manifest.nodes, -1)
     row[listed] = np.arange(len(listed))
     absent = np.flatnonzero(row < 0)

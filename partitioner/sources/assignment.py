@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from distgnn import progress
 from distgnn.errors import UserError
-from distgnn.partitioner.sources.ids import Index, integers, joined, keys_of
+from distgnn.partitioner.sources.ids import Index, as_keys, integers, joined, keys_of
 from distgnn.partitioner.sources.numbers import MISSING, NUMBER, matches
 from distgnn.partitioner.sources.tables import TEXT, Cells, Table
+from distgnn.partitioner.sources.whole import Whole
 
 CLUSTER_COLUMNS = ("cluster", "part", "partition")
 _FORMS = "Give a table under the header id,cluster, or one number a line in node order."
@@ -51,7 +52,8 @@ def _numbered(pieces: list[Cells], may_be_names: bool) -> NDArray[np.int32]:
         cells.refuse(cells.values.is_null(), problem)
         if pa.types.is_nested(cells.values.type) or "binary" in str(cells.values.type):
             raise cells.error(0, problem)
-    coded = joined([cells.values for cells in pieces]).combine_chunks().dictionary_encode()
+    column = Whole.of(pieces)
+    coded = column.values.dictionary_encode()
     text = coded.dictionary.cast(TEXT)
     if (values := integers(text)) is None:
         if may_be_names and matches(text, f"{NUMBER}|{MISSING}").mean() < 0.5:
@@ -63,10 +65,7 @@ def _numbered(pieces: list[Cells], may_be_names: bool) -> NDArray[np.int32]:
             plain = matches(text, r"[-+]?\d+(\.\d*)?(e[-+]?\d+)?")
             values = pc.if_else(plain, text, "nan").cast(pa.float64()).to_numpy()
             bad = ~(np.abs(values) < 2**53) | (values != np.floor(values))
-        rows, start = bad[coded.indices], 0
-        for cells in pieces:
-            cells.refuse(rows[start : start + len(cells.values)], problem)
-            start += len(cells.values)
+        column.refuse(bad[coded.indices], problem)
     ranks = pc.rank(pa.array(values), tiebreaker="dense").to_numpy()
     return (ranks - 1).astype(np.int32)[coded.indices]
 
@@ -74,7 +73,7 @@ def _numbered(pieces: list[Cells], may_be_names: bool) -> NDArray[np.int32]:
 def _rows(pieces: list[Cells], ids: pa.Array, path: Path) -> NDArray[np.intp]:
     """The row that names each node."""
     given = [keys_of(cells) for cells in pieces]
-    found = Index(keys_of(Cells(ids, path, "id", 0)), path).find(given)
+    found = Index(as_keys(ids, path), path).find(given)
 
     def refuse(bad: NDArray[np.bool_], among: pa.Array, what: str, way_out: str) -> None:
         if bad.any():

@@ -22,7 +22,7 @@ from distgnn.partitioner.sources.assembly import (
     source_of,
     with_arrays,
 )
-from distgnn.partitioner.sources.edges import read_edges, with_weights
+from distgnn.partitioner.sources.edges import read_edges
 from distgnn.partitioner.sources.graph import Graph
 from distgnn.partitioner.sources.matrix_market import has_banner, read_matrix_market
 from distgnn.partitioner.sources.matrix_npz import read_npz
@@ -83,7 +83,7 @@ def read(
     else:
         found = _read_path(source, nodes, own, by_node, grouped)
     if "weight" in arrays:
-        found = replace(found, edges=with_weights(found.edges, arrays["weight"]))
+        found = replace(found, edges=edge_data.with_weights(found.edges, arrays["weight"]))
     data = edge_data.with_arrays(found.edge_data, arrays, columns, len(found.edges.src))
     found = replace(found, edge_data=data)
     if found.graphs is None:

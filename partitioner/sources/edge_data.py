@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -12,14 +13,14 @@ from distgnn import progress
 from distgnn.errors import UserError
 from distgnn.partitioner.options import NONE, Columns
 from distgnn.partitioner.sources import categories, edge_columns
-from distgnn.partitioner.sources.edges import edge_arrays
 from distgnn.partitioner.sources.features import SAMPLE_ROWS, choose_features, reuse_features
-from distgnn.partitioner.sources.held import ARRAYS, as_one_column, columns_of
+from distgnn.partitioner.sources.held import ARRAYS, Held, as_one_column, columns_of
 from distgnn.partitioner.sources.labels import read_labels
 from distgnn.partitioner.sources.samples import take_samples
-from distgnn.partitioner.sources.source import EdgeData, Features
+from distgnn.partitioner.sources.source import EdgeData, Edges, Features
 from distgnn.partitioner.sources.splits import read_split, split_column
 from distgnn.partitioner.sources.tables import TEXT, Table
+from distgnn.partitioner.sources.weights import Weights
 from distgnn.store.encoding import Encoding
 
 OPTIONS = ("edge_label", "edge_split", "edge_features")
@@ -109,16 +110,37 @@ def with_arrays(
     for option in filter(arrays.__contains__, OPTIONS if edges else ()):
         given = arrays[option]
         if option == "edge_features":
-            table = edge_arrays(option, columns_of(given, ARRAYS) or {"features": given}, edges)
+            table = _table_of(option, columns_of(given, ARRAYS) or {"features": given}, edges)
             codes = columns.edge_categories
             found = choose_features(table, [*table.types], [], edges, (), codes, mark_blanks=True)
             data = data._replace(features=found)
         elif option == "edge_label":
-            table = edge_arrays(option, {option: as_one_column(given)}, edges)
+            table = _table_of(option, {option: as_one_column(given)}, edges)
             labels = read_labels(table, table.gather([option]), columns.unknown_label)
             data = data._replace(labels=labels)
         else:
             given = split_column(given, edges, "edge") if isinstance(given, Mapping) else given
-            table = edge_arrays(option, {option: given}, edges)
+            table = _table_of(option, {option: given}, edges)
             data = data._replace(split=read_split(table.gather([option])[option]))
     return data
+
+
+def _table_of(option: str, columns: Mapping[str, Any], edges: int) -> Table:
+    """The table of what the user gives as `option`, which must have a row for each edge."""
+    table = Table(Held(ARRAYS, columns), "edges")
+    if table.rows != edges:
+        raise UserError(
+            f"`{option}` has {table.rows:,} values for {edges:,} edges. "
+            "Give one for each, in the order of the edges."
+        )
+    return table
+
+
+def with_weights(edges: Edges, given: Any) -> Edges:
+    """`edges` with the weights in an array of the user's."""
+    table = _table_of("weight", {"weight": given}, len(edges.src))
+    weights, reader = np.empty(len(edges.src), np.float32), Weights()
+    for (cells,) in table.batches(["weight"]):
+        weights[cells.start : cells.start + len(cells.values)] = reader.read(cells)
+    progress.say("Edge weights: the given array")
+    return edges._replace(weights=weights)

@@ -1,19 +1,16 @@
 """Streams an edge table into arrays of positions and weights."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from distgnn import progress
 from distgnn.errors import UserError
 from distgnn.partitioner import memory
 from distgnn.partitioner.options import Columns
 from distgnn.partitioner.sources import edge_columns, tables
-from distgnn.partitioner.sources.held import ARRAYS, Held
 from distgnn.partitioner.sources.ids import (
     Index,
     Unknown,
@@ -75,27 +72,6 @@ def end_ids(table: Table, columns: Columns) -> pa.Array:
     keys, _ = _number_any_ids(table, edge_columns.roles(table, columns).chosen[:2])
     numbers = integers(keys) if table.separator else None
     return (keys if numbers is None else numbers.unique()).sort()
-
-
-def edge_arrays(option: str, columns: Mapping[str, Any], edges: int) -> Table:
-    """The table of what the user gives as `option`, which must have a row for each edge."""
-    table = Table(Held(ARRAYS, columns), "edges")
-    if table.rows != edges:
-        raise UserError(
-            f"`{option}` has {table.rows:,} values for {edges:,} edges. "
-            "Give one for each, in the order of the edges."
-        )
-    return table
-
-
-def with_weights(edges: Edges, given: Any) -> Edges:
-    """`edges` with the weights in an array of the user's."""
-    table = edge_arrays("weight", {"weight": given}, len(edges.src))
-    weights, reader = np.empty(len(edges.src), np.float32), Weights()
-    for (cells,) in table.batches(["weight"]):
-        weights[cells.start : cells.start + len(cells.values)] = reader.read(cells)
-    progress.say("Edge weights: the given array")
-    return edges._replace(weights=weights)
 
 
 class _NotSmall(Exception):

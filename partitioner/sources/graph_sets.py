@@ -13,10 +13,11 @@ from distgnn.errors import UserError
 from distgnn.partitioner.options import Columns, NodeColumns, is_none
 from distgnn.partitioner.sources import graph_columns
 from distgnn.partitioner.sources.held import hold
-from distgnn.partitioner.sources.ids import keys_of
+from distgnn.partitioner.sources.ids import as_keys
+from distgnn.partitioner.sources.labels import has_columns
 from distgnn.partitioner.sources.nodes import read_rows
 from distgnn.partitioner.sources.source import Graphs, Source
-from distgnn.partitioner.sources.tables import Cells, Table, listing
+from distgnn.partitioner.sources.tables import Table, listing
 
 type Split = NDArray[np.int8] | None
 
@@ -42,7 +43,7 @@ def share_options(table: Table, columns: Columns) -> tuple[NodeColumns, Columns]
     own: dict[str, Any] = {}
     for option in ("label", "split"):
         name = getattr(columns, option)
-        if name and (is_none(name) or table.find(name) or all(map(table.find, name.split(",")))):
+        if name and (is_none(name) or has_columns(table, name)):
             own[option] = name
     rest: dict[str, Any] = {option: None for option, name in own.items() if not is_none(name)}
     ids = graph_columns.named(table, columns.graph, *graph_columns.USUAL, "id")
@@ -59,7 +60,7 @@ def listed(graphs: Graphs, table: Table, columns: NodeColumns) -> Graphs:
     found, taken = read_rows(table, columns)
     if left_out := [name for name in table.named if name not in taken]:
         progress.say(f"Graph columns left out: {listing(left_out)}")
-    places = found.index.find([keys_of(Cells(graphs.ids, table.path, "id", 0))])
+    places = found.index.find([as_keys(graphs.ids, table.path)])
     if len(unknown := np.flatnonzero(places < 0)):
         raise UserError(
             f"{table.path} does not list the graph {graphs.ids[unknown[0]].as_py()!r:.80} (such "

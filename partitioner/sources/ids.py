@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from distgnn import progress
 from distgnn.errors import UserError
+from distgnn.partitioner.sources.numbers import quick_cast
 from distgnn.partitioner.sources.tables import TEXT, Cells
 from distgnn.partitioner.sources.text_numbers import TextNumbers
 from distgnn.store.format import MAX_NODES
@@ -50,15 +51,17 @@ def keys_of(cells: Cells) -> pa.Array:
     return text
 
 
+def as_keys(ids: pa.Array, path: Path) -> pa.Array:
+    """`keys_of`, for ids that are held whole."""
+    return keys_of(Cells(ids, path, "id", 0))
+
+
 def integers(values: pa.Array, decimals: bool = True) -> pa.Array | None:
     """`values` as integers, if all are written as such: `7`, with `decimals` `7.0`, never `007`."""
     if pa.types.is_integer(values.type):
         return values
     for kind in (pa.int64(), pa.uint64()):
-        with suppress(pa.ArrowInvalid):
-            # A cast goes on after a failure, slowly, so a few values are tried first.
-            values[:64].cast(kind)
-            numbers = values.cast(kind)
+        if (numbers := quick_cast(values, kind)) is not None:
             return numbers if numbers.cast(values.type).equals(values) else None
     if decimals and pc.all(pc.match_substring_regex(values[:64], r"^-?\d+(\.0+)?$")).as_py():
         return integers(_without_zeros(values), decimals=False)
@@ -144,6 +147,13 @@ class Index:
         if keys.type == TEXT:
             wanted = _without_zeros(wanted)
         return pc.index_in(wanted, keys).fill_null(-1).to_numpy()
+
+    def require(self, ids: pa.Array, path: Path, column: str = "id") -> NDArray[np.int32]:
+        """The positions of `ids`, which come from `path`. An unknown one is an error."""
+        unknown = Unknown(self)
+        found = unknown.find([Cells(ids, path, column, 0)])
+        unknown.check()
+        return found
 
 
 class Unknown:

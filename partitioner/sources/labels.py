@@ -32,10 +32,18 @@ _KINDS = {
 }
 
 
+def _parts(table: Table, name: str) -> list[str]:
+    return [name] if table.find(name) else name.split(",")
+
+
+def has_columns(table: Table, name: str) -> bool:
+    """Whether `label_columns` would find them all."""
+    return all(map(table.find, _parts(table, name)))
+
+
 def label_columns(table: Table, name: str, way_out: str) -> list[str]:
     """The column called `name` or, if there is none, those between its commas."""
-    parts = [name] if table.find(name) else name.split(",")
-    found = [table.require(part, way_out) for part in parts]
+    found = [table.require(part, way_out) for part in _parts(table, name)]
     if len(set(found)) < len(found):
         raise UserError(f"The label {name!r} names a column of {table.path} twice. {way_out}")
     return found

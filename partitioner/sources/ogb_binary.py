@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from distgnn import progress
 from distgnn.partitioner.sources import features, tables
 from distgnn.partitioner.sources.files import reading
+from distgnn.partitioner.sources.graph import numbered
 from distgnn.partitioner.sources.held import Held
 from distgnn.partitioner.sources.ids import Index, Unknown, check_count
 from distgnn.partitioner.sources.npz import Member, members
@@ -30,7 +31,7 @@ def read_binary(folder: Path, unknown: str | None) -> Source:
         raise sizes.error("must hold one integer. Only datasets of one graph are supported.")
     nodes = int(next(sizes.pieces(1))[0])
     check_count(nodes, data)
-    ids = pa.array(np.arange(nodes))
+    ids = numbered(nodes)
     index = Index(ids, data)
     found = _features(data, "node", nodes)
     labels = _labels(folder / LABELS, nodes, unknown) if (folder / LABELS).exists() else None

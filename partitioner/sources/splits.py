@@ -56,10 +56,9 @@ def split_column(parts: Mapping[str, Any], nodes: int, item: str = "node") -> pa
     member = np.zeros((len(SPLITS), nodes), bool)
     for key, part in parts.items():
         name = re.sub(r"^idx_|_(mask|idx|index)$", "", str(key).strip().lower())
-        name = "valid" if name in ("val", "validation") else name
-        if name not in SPLITS:
+        if name not in SPLIT_CODES:
             raise UserError(f"The split has the key {key!r}. Use train, valid and test.")
-        member[SPLITS.index(name), _rows(to_numpy(part), key, nodes, item)] = True
+        member[SPLIT_CODES[name], _rows(to_numpy(part), key, nodes, item)] = True
     codes = split_codes(member, Path("The split"), item=item)
     return pa.DictionaryArray.from_arrays(codes, pa.array(SPLITS), mask=codes < 0)
 

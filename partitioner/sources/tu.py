@@ -13,10 +13,10 @@ from distgnn.partitioner.sources.edges import read_edges
 from distgnn.partitioner.sources.features import choose_features
 from distgnn.partitioner.sources.graph import numbered
 from distgnn.partitioner.sources.held import Held
-from distgnn.partitioner.sources.ids import Index, Unknown, check_count
+from distgnn.partitioner.sources.ids import Index, check_count
 from distgnn.partitioner.sources.placed import placed_integers, placed_labels, placed_table
 from distgnn.partitioner.sources.source import Features, Graphs, Source
-from distgnn.partitioner.sources.tables import Cells, Table
+from distgnn.partitioner.sources.tables import Table
 from distgnn.partitioner.sources.whole import Whole
 
 _EDGES, _INDICATOR = "_A.txt", "_graph_indicator.txt"
@@ -62,9 +62,7 @@ def _graphs(prefix: str, indicator: Path, unknown: str) -> Graphs:
         progress.say(f"{paths[1]} is left out, as {paths[0].name} holds the labels")
     table = placed_table(paths[0], "graph", paths[0].name.removeprefix(Path(prefix).name)[1:-4])
     numbers = numbered(table.count(), 1)
-    missing = Unknown(Index(numbers, paths[0], "graph"))
-    found = missing.find([Cells(pa.array(given), indicator, "column 1", 0)])
-    missing.check()
+    found = Index(numbers, paths[0], "graph").require(pa.array(given), indicator, "column 1")
     return Graphs(found, numbers, placed_labels(table, len(numbers), unknown))
 
 
