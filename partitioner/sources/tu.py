@@ -11,11 +11,11 @@ from distgnn.partitioner.options import NONE, Columns
 from distgnn.partitioner.sources.edge_data import read_edge_data
 from distgnn.partitioner.sources.edges import read_edges
 from distgnn.partitioner.sources.features import choose_features
-from distgnn.partitioner.sources.graph import numbered
+from distgnn.partitioner.sources.graph import edge_table, numbered
 from distgnn.partitioner.sources.held import Held
 from distgnn.partitioner.sources.ids import Index, check_count
 from distgnn.partitioner.sources.placed import placed_integers, placed_labels, placed_table
-from distgnn.partitioner.sources.source import Features, Graphs, Source
+from distgnn.partitioner.sources.source import NO_EDGES, Features, Graphs, Source
 from distgnn.partitioner.sources.tables import Table
 from distgnn.partitioner.sources.whole import Whole
 
@@ -44,6 +44,8 @@ def read_tu(prefix: str, columns: Columns) -> Source:
     graphs = _graphs(prefix, indicator, columns.unknown_label or NONE)
     check_count(nodes := len(graphs.of), indicator)
     ids, table = numbered(nodes, 1), Table(Path(prefix + _EDGES), "bare")
+    if not table.types:  # An empty file has no row from which to count its columns.
+        table = edge_table(table.path, NO_EDGES.src, NO_EDGES.dst)
     edges = read_edges(table, Index(ids, indicator), columns)
     features = _features(prefix, "node", nodes) if columns.features is None else Features()
     data = read_edge_data(table, columns, len(edges.src))
@@ -70,7 +72,8 @@ def _features(prefix: str, item: str, count: int) -> Features:
     """The attributes as numbers, then the labels as categories."""
     tables = {}
     for name in ("attributes", "labels"):
-        if (path := Path(f"{prefix}_{item}_{name}.txt")).exists():
+        path = Path(f"{prefix}_{item}_{name}.txt")
+        if path.exists() and (count or Table(path, "bare").types):
             tables[name] = table = placed_table(path, item, f"{item}_{name}")
             if table.count() != count:
                 raise UserError(

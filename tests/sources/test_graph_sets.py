@@ -185,6 +185,12 @@ def test_tu(tu, small_pieces, name):
     assert matrix(source.edge_data.features).tolist() == [[1.5], [1.5], [2]]
 
 
+def test_tu_with_no_edges(tu):
+    source = read(tu(A="", edge_attributes=""))
+    assert [edges for _, edges, *_ in described(source).values()] == [[], [], []]
+    assert not source.edge_data.features.columns
+
+
 def test_tu_with_attributes_and_a_split(tu, write):
     folder = tu(graph_labels=None, graph_attributes="0.5, 1\n2, 3\n4, 5\n")
     graphs = write("g.csv", "id,split\n3,test\n1,train\n2,\n")
@@ -202,6 +208,7 @@ def test_tu_with_attributes_and_a_split(tu, write):
     [
         ({"A": "1, 2\n2, 3\n4, 3\n"}, "joins the node 2 of the graph 1"),
         ({"A": "0, 1\n"}, "'0' is not a node"),
+        ({"A": ""}, "3 rows for 0 edges"),
         ({"A": None}, "TOY_A.txt does not exist"),
         ({"graph_labels": "1\n0\n"}, r"row 5: 3 is not a graph .* in all: 1\)"),
         ({"graph_labels": "1\n0\n1\n1\n"}, "graph 4 has no node"),
