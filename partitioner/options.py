@@ -15,6 +15,12 @@ def is_none(value: str | None) -> bool:
     return (value or "").strip().lower() == NONE
 
 
+def named_columns(options: object, *roles: str) -> dict[str, str]:
+    """For the manifest: the column of each role that `options` name one for."""
+    named = {role: getattr(options, role) for role in roles}
+    return {role: name for role, name in named.items() if name and not is_none(name)}
+
+
 @dataclass(frozen=True)
 class NodeColumns(IdColumn):
     label: str | None = option(None, "the label column, several as a,b,c, or none (default: label)")

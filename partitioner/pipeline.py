@@ -27,7 +27,7 @@ from distgnn.partitioner import (
     topology,
 )
 from distgnn.partitioner.fitting import Fitted
-from distgnn.partitioner.options import PartitionOptions
+from distgnn.partitioner.options import PartitionOptions, named_columns
 from distgnn.partitioner.shards import Placement
 from distgnn.partitioner.sources.source import NO_EDGES, Source
 from distgnn.partitioner.topology import Topology
@@ -87,7 +87,7 @@ def _write(folder: Path, given: Any, options: PartitionOptions, held: dict[str, 
         cluster_sizes=placement.count(),
         cluster_seen=None if seen is None else placement.count(seen),
         seen_edges=None if seen is None else visible,
-        names={name: column for name in NAMED if (column := getattr(options, name))},
+        names=named_columns(options, *(role for role in NAMED if role not in source.passed_on)),
         entries=fitted.entries,
         edge_features=Inputs(**on_edges.inputs) if on_edges else None,
         examples=tables,

@@ -26,13 +26,17 @@ from distgnn.partitioner import (
     sources,
     splitting,
 )
-from distgnn.partitioner.options import UpdateOptions, is_none
+from distgnn.partitioner.options import UpdateOptions, named_columns
+from distgnn.partitioner.sources import graph_sets
 from distgnn.partitioner.sources.ids import Index, as_keys
 from distgnn.partitioner.sources.labels import has_columns
 from distgnn.partitioner.sources.nodes import Nodes
 from distgnn.partitioner.sources.source import NO_EDGES, Features, Source
+from distgnn.partitioner.sources.tables import Table
 from distgnn.store.format import SPLITS, VERSION, Manifest, Store, feature_rows, open_store
 from distgnn.store.scaling import Rows
+
+ROLES = ("id", "label", "split")
 
 
 def update(folder: Place, out: Place, options: UpdateOptions, held: dict[str, Any]) -> None:
@@ -44,7 +48,7 @@ def update(folder: Place, out: Place, options: UpdateOptions, held: dict[str, An
         manifest = store.manifest
         columns = [name for name in manifest.columns["nodes"] if not name.startswith("feature")]
         old = pa.concat_tables(store.node_rows(columns))
-        given = _read(manifest, old, table, options, held)
+        given = _read(store, old, table, options, held)
         parts = {"features": given.features.columns or None, "labels": given.labels}
         changed = [
             name for name, part in (parts | {"split": given.split}).items() if part is not None
@@ -71,7 +75,7 @@ def update(folder: Place, out: Place, options: UpdateOptions, held: dict[str, An
             version=VERSION,
             columns=manifest.columns | parquet.columns(staged, files[0]),
             shards=[replace(s, nodes=file) for s, file in zip(manifest.shards, files, strict=True)],
-            names=manifest.names | _named(options),
+            names=manifest.names | named_columns(options, *ROLES),
             **splitting.counts(source, split, placement),
         )
         publishing.publish(staged, out, updated)
@@ -94,26 +98,27 @@ def _copy_other_tables(store: Store, folder: Path) -> None:
             shutil.copyfile(path, folder / file.path)
 
 
-def _named(options: UpdateOptions) -> dict[str, str]:
-    named = {role: getattr(options, role) for role in ("id", "label", "split")}
-    return {role: name for role, name in named.items() if name and not is_none(name)}
-
-
 def _read(
-    manifest: Manifest, old: pa.Table, table: Any, options: UpdateOptions, held: dict[str, Any]
+    store: Store, old: pa.Table, table: Any, options: UpdateOptions, held: dict[str, Any]
 ) -> Nodes:
     if table is None:
         return sources.nodes_of(None, options, held, old["id"].combine_chunks().sort())
     # Columns keep their roles, or a label that was named would now pass for a feature.
-    names = manifest.names | _named(options)
+    manifest = store.manifest
+    names = manifest.names | named_columns(options, *ROLES)
     found = sources.table_of(table, "nodes", [names.get("id")])
+    if "graph" in manifest.examples:
+        _refuse_graph_table(store, found, names.get("id"))
     kept: dict[str, Any] = {
         role: name
-        for role in {"id", "label", "split"} - held.keys()
-        if getattr(options, role) is None
+        for role in ROLES
+        if role not in held and getattr(options, role) is None
         if (name := names.get(role)) and has_columns(found, name)
     }
-    given = sources.nodes_of(table, replace(options, **kept), held)
+    options = replace(options, **kept)
+    # The name of the id decides what the header is, and whether a pandas index is the id.
+    opened = found if options.id == names.get("id") else None
+    given = sources.nodes_of(table, options, held, opened=opened)
     asked = options.features or options.add_features or options.categories or "features" in held
     new = [name for name, _ in given.features.columns]
     unlike = not featureless.made(manifest) and not dict(manifest.feature_columns).keys() & {*new}
@@ -123,6 +128,17 @@ def _read(
             "features. To keep those add --features none, or name the new ones with --features."
         )
     return given
+
+
+def _refuse_graph_table(store: Store, table: Table, id: str | None) -> None:
+    """Graphs are often numbered as nodes are, and their labels would go to the first nodes."""
+    graphs = len(ids := store.examples("graph")["id"])
+    if graphs < store.manifest.nodes and graph_sets.is_graph_table(table, ids, id):
+        raise UserError(
+            f"{table.path} lists the {graphs:,} graphs of {store.folder}, and `update` changes "
+            "only nodes. To relabel the graphs, run `distgnn partition` again, with the table as "
+            "--graphs. If its rows are nodes, list the other nodes too."
+        )
 
 
 def _merged(

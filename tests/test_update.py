@@ -92,3 +92,33 @@ def test_a_mistake_leaves_no_store(store, tmp_path, nodes, message):
     with pytest.raises(UserError, match=message):
         distgnn.update(store, tmp_path / "new", nodes=nodes)
     assert not (tmp_path / "new" / "manifest.json").exists()
+
+
+PAIRS = {"src": [1, 3, 5], "dst": [2, 4, 6]}
+MEMBERS = {"id": range(1, 7), "graph_id": [1, 1, 2, 2, 3, 3]}
+
+
+@pytest.mark.parametrize("column", ["id", "graph_id"])
+def test_graphs_are_relabelled_by_partitioning_again(tmp_path, column):
+    graphs = {column: [3, 1, 2], "y": [0, 1, 0]}
+    distgnn.partition(PAIRS, store := tmp_path / "store", nodes=MEMBERS, graphs=graphs, label="y")
+    assert open_store(store).manifest.names == {}
+    with pytest.raises(UserError, match=r"the 3 graphs .* `distgnn partition` again"):
+        distgnn.update(store, tmp_path / "new", nodes=graphs, label="y")
+    some = {"id": [1, 3, 5], "graph_id": [1, 2, 3], "label": [0, 1, 0]}
+    assert distgnn.update(store, tmp_path / "new", nodes=some, features="none")["classes"] == 2
+
+
+def test_only_columns_of_nodes_keep_their_roles(tmp_path):
+    (assignment := tmp_path / "parts.txt").write_text("0\n" * 6)
+    options = {"label": "y", "split": "none", "weight": "none", "assignment": assignment}
+    distgnn.partition(PAIRS | {"y": [0, 1, 0]}, store := tmp_path / "store", src="src", **options)
+    assert open_store(store).manifest.names == {"src": "src"}
+    result = distgnn.update(store, tmp_path / "new", nodes={"id": range(1, 7), "y": range(6)})
+    assert (result["features"], result["classes"]) == (1, 0)
+
+
+def test_the_table_is_opened_once(store, tmp_path, capsys):
+    (table := tmp_path / "new.csv").write_text("My labels\nid,label\n1,a\n2,b\n")
+    distgnn.update(store, tmp_path / "new", nodes=table)
+    assert capsys.readouterr().err.count("skipped the title") == 1

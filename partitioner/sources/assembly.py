@@ -50,7 +50,7 @@ def read_graph(
             "with a column of graph ids as --nodes, or leave out --graph and --graphs."
         )
     data = edge_data.read_edge_data(graph.edges, columns, len(source.edges.src))
-    return replace(source, edge_data=data)
+    return replace(source, edge_data=data, passed_on=("label", "split") if bare else ())
 
 
 def _for_edges(table: Table, columns: Columns) -> Columns:

@@ -7,7 +7,7 @@ from typing import Any
 
 from distgnn import progress
 from distgnn.errors import UserError
-from distgnn.partitioner.options import NONE, Columns, is_none
+from distgnn.partitioner.options import NONE, Columns, is_none, named_columns
 from distgnn.partitioner.sources import (
     download,
     edge_data,
@@ -90,7 +90,11 @@ def read(
         if grouped:
             raise UserError(f"{source} is one graph. Leave out --graph and --graphs.")
         return found
-    listed = found.graphs if graphs is None else graph_sets.listed(found.graphs, graphs, of_graphs)
+    listed = found.graphs
+    if graphs is not None:
+        listed = graph_sets.listed(listed, graphs, of_graphs)
+        taken = named_columns(of_graphs, "label", "split")
+        found = replace(found, passed_on=(*found.passed_on, *taken))
     return graph_sets.finished(found, listed, own)
 
 

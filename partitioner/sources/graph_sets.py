@@ -12,8 +12,8 @@ from distgnn import progress
 from distgnn.errors import UserError
 from distgnn.partitioner.options import Columns, NodeColumns, is_none
 from distgnn.partitioner.sources import graph_columns
-from distgnn.partitioner.sources.held import hold
-from distgnn.partitioner.sources.ids import as_keys
+from distgnn.partitioner.sources.held import ID_NAME, hold
+from distgnn.partitioner.sources.ids import Index, as_keys, keys_of
 from distgnn.partitioner.sources.labels import has_columns
 from distgnn.partitioner.sources.nodes import read_rows
 from distgnn.partitioner.sources.source import Graphs, Source
@@ -53,6 +53,16 @@ def share_options(table: Table, columns: Columns) -> tuple[NodeColumns, Columns]
             "Call that column id, graph_id, or what --graph calls it."
         )
     return NodeColumns(id=ids, unknown_label=columns.unknown_label, **own), replace(columns, **rest)
+
+
+def is_graph_table(table: Table, ids: pa.ChunkedArray, node_id: str | None) -> bool:
+    """Whether a table that should list nodes has instead a row for each of the graphs `ids`."""
+    likely = (node_id, *filter(ID_NAME.fullmatch, table.types), *graph_columns.USUAL)
+    column = graph_columns.named(table, *likely) if table.has_header else next(iter(table.types))
+    if column is None or table.count() != len(ids):
+        return False
+    index = Index(as_keys(ids.combine_chunks(), table.path), table.path)
+    return bool(index.find([keys_of(cells) for (cells,) in table.batches([column])]).min() >= 0)
 
 
 def listed(graphs: Graphs, table: Table, columns: NodeColumns) -> Graphs:

@@ -29,16 +29,24 @@ from distgnn.partitioner.sources.tables import Table
 
 
 def nodes_of(
-    given: Any, columns: NodeColumns, arrays: Mapping[str, Any] = {}, ids: pa.Array | None = None
+    given: Any,
+    columns: NodeColumns,
+    arrays: Mapping[str, Any] = {},
+    ids: pa.Array | None = None,
+    opened: Table | None = None,
 ) -> Nodes:
     """The nodes of `node_table`."""
-    found = read_nodes(*node_table(given, columns, arrays, ids))
+    found = read_nodes(*node_table(given, columns, arrays, ids, opened))
     check_order(arrays, given, found.ids)
     return found
 
 
 def node_table(
-    given: Any, columns: NodeColumns, arrays: Mapping[str, Any] = {}, ids: pa.Array | None = None
+    given: Any,
+    columns: NodeColumns,
+    arrays: Mapping[str, Any] = {},
+    ids: pa.Array | None = None,
+    opened: Table | None = None,
 ) -> tuple[Table, NodeColumns]:
     """A table, arrays or both as one table, and the options that name its columns.
 
@@ -47,12 +55,13 @@ def node_table(
         arrays: any of `features`, `label` and `split`, with rows in node order. They take the
             place of the table's own.
         ids: for data in memory that has none. By default they are the row numbers.
+        opened: the table of `given`, if the caller has it already.
     """
     if given is None:
         ids = numbered(rows_of(arrays) or 0) if ids is None else ids
         table = Table(Held(NODES, {"id": ids}), "nodes")
     else:
-        table = table_of(given, "nodes", [columns.id])
+        table = opened or table_of(given, "nodes", [columns.id])
     added, columns = _added(table, columns, arrays)
     if not isinstance(given, Path) and columns.id is None and not _may_have_ids(table):
         added["id"] = numbered(table.count()) if ids is None else ids

@@ -91,6 +91,7 @@ class Source:
         labels: [nodes] the user's labels, in their own type; null where a node has none. None if
             the graph has no labels. `Labelling` lists the types.
         split: [nodes] positions in `SPLITS`, -1 where a node is in none. None if no split is given.
+        passed_on: those of the options `label` and `split` that the edge or graph table took.
     """
 
     ids: pa.Array
@@ -100,3 +101,4 @@ class Source:
     features: Features = Features()
     edge_data: EdgeData = EdgeData()
     graphs: Graphs | None = None
+    passed_on: tuple[str, ...] = ()
