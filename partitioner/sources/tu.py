@@ -28,7 +28,7 @@ def find_tu(path: Path) -> str | None:
         prefix = str(path).removesuffix(_EDGES)
         return prefix if prefix != str(path) and Path(prefix + _INDICATOR).exists() else None
     # PyG keeps the files in `raw`, and unzipping may add a folder of the same name.
-    folders = (path, path / "raw", path / path.name)
+    folders = {path, path / "raw", path / path.name}  # The name of `.` is empty.
     found = [str(file) for folder in folders for file in folder.glob(f"[!.]*{_INDICATOR}")]
     prefixes = sorted(file.removesuffix(_INDICATOR) for file in found)
     if len(prefixes) > 1:

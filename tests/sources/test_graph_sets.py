@@ -1,5 +1,7 @@
 """Sources of many graphs: tables, TU folders, OGB's layout and Python objects."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -183,6 +185,11 @@ def test_tu(tu, small_pieces, name):
     }
     assert matrix(source.features)[:2].tolist() == [[0.5, 1, 1, 0], [0.5, 1, 0, 1]]
     assert matrix(source.edge_data.features).tolist() == [[1.5], [1.5], [2]]
+
+
+def test_tu_in_the_current_folder(tu, monkeypatch):
+    monkeypatch.chdir(tu() / "raw")
+    assert len(read(Path()).graphs.ids) == 3
 
 
 def test_tu_with_no_edges(tu):
