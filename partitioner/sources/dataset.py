@@ -7,7 +7,7 @@ from typing import Any
 
 from distgnn import progress
 from distgnn.errors import UserError
-from distgnn.partitioner.options import NONE, Columns, is_none
+from distgnn.partitioner.options import NONE, Columns, is_none, named_columns
 from distgnn.partitioner.sources import (
     download,
     edge_data,
@@ -22,7 +22,7 @@ from distgnn.partitioner.sources.assembly import (
     source_of,
     with_arrays,
 )
-from distgnn.partitioner.sources.edges import read_edges, with_weights
+from distgnn.partitioner.sources.edges import read_edges
 from distgnn.partitioner.sources.graph import Graph
 from distgnn.partitioner.sources.matrix_market import has_banner, read_matrix_market
 from distgnn.partitioner.sources.matrix_npz import read_npz
@@ -83,14 +83,18 @@ def read(
     else:
         found = _read_path(source, nodes, own, by_node, grouped)
     if "weight" in arrays:
-        found = replace(found, edges=with_weights(found.edges, arrays["weight"]))
+        found = replace(found, edges=edge_data.with_weights(found.edges, arrays["weight"]))
     data = edge_data.with_arrays(found.edge_data, arrays, columns, len(found.edges.src))
     found = replace(found, edge_data=data)
     if found.graphs is None:
         if grouped:
             raise UserError(f"{source} is one graph. Leave out --graph and --graphs.")
         return found
-    listed = found.graphs if graphs is None else graph_sets.listed(found.graphs, graphs, of_graphs)
+    listed = found.graphs
+    if graphs is not None:
+        listed = graph_sets.listed(listed, graphs, of_graphs)
+        taken = named_columns(of_graphs, "label", "split")
+        found = replace(found, passed_on=(*found.passed_on, *taken))
     return graph_sets.finished(found, listed, own)
 
 

@@ -11,12 +11,12 @@ from distgnn.partitioner.options import NONE, Columns
 from distgnn.partitioner.sources.edge_data import read_edge_data
 from distgnn.partitioner.sources.edges import read_edges
 from distgnn.partitioner.sources.features import choose_features
-from distgnn.partitioner.sources.graph import numbered
+from distgnn.partitioner.sources.graph import edge_table, numbered
 from distgnn.partitioner.sources.held import Held
-from distgnn.partitioner.sources.ids import Index, Unknown, check_count
+from distgnn.partitioner.sources.ids import Index, check_count
 from distgnn.partitioner.sources.placed import placed_integers, placed_labels, placed_table
-from distgnn.partitioner.sources.source import Features, Graphs, Source
-from distgnn.partitioner.sources.tables import Cells, Table
+from distgnn.partitioner.sources.source import NO_EDGES, Features, Graphs, Source
+from distgnn.partitioner.sources.tables import Table
 from distgnn.partitioner.sources.whole import Whole
 
 _EDGES, _INDICATOR = "_A.txt", "_graph_indicator.txt"
@@ -28,7 +28,7 @@ def find_tu(path: Path) -> str | None:
         prefix = str(path).removesuffix(_EDGES)
         return prefix if prefix != str(path) and Path(prefix + _INDICATOR).exists() else None
     # PyG keeps the files in `raw`, and unzipping may add a folder of the same name.
-    folders = (path, path / "raw", path / path.name)
+    folders = {path, path / "raw", path / path.name}  # The name of `.` is empty.
     found = [str(file) for folder in folders for file in folder.glob(f"[!.]*{_INDICATOR}")]
     prefixes = sorted(file.removesuffix(_INDICATOR) for file in found)
     if len(prefixes) > 1:
@@ -44,6 +44,8 @@ def read_tu(prefix: str, columns: Columns) -> Source:
     graphs = _graphs(prefix, indicator, columns.unknown_label or NONE)
     check_count(nodes := len(graphs.of), indicator)
     ids, table = numbered(nodes, 1), Table(Path(prefix + _EDGES), "bare")
+    if not table.types:  # An empty file has no row from which to count its columns.
+        table = edge_table(table.path, NO_EDGES.src, NO_EDGES.dst)
     edges = read_edges(table, Index(ids, indicator), columns)
     features = _features(prefix, "node", nodes) if columns.features is None else Features()
     data = read_edge_data(table, columns, len(edges.src))
@@ -62,9 +64,7 @@ def _graphs(prefix: str, indicator: Path, unknown: str) -> Graphs:
         progress.say(f"{paths[1]} is left out, as {paths[0].name} holds the labels")
     table = placed_table(paths[0], "graph", paths[0].name.removeprefix(Path(prefix).name)[1:-4])
     numbers = numbered(table.count(), 1)
-    missing = Unknown(Index(numbers, paths[0], "graph"))
-    found = missing.find([Cells(pa.array(given), indicator, "column 1", 0)])
-    missing.check()
+    found = Index(numbers, paths[0], "graph").require(pa.array(given), indicator, "column 1")
     return Graphs(found, numbers, placed_labels(table, len(numbers), unknown))
 
 
@@ -72,7 +72,8 @@ def _features(prefix: str, item: str, count: int) -> Features:
     """The attributes as numbers, then the labels as categories."""
     tables = {}
     for name in ("attributes", "labels"):
-        if (path := Path(f"{prefix}_{item}_{name}.txt")).exists():
+        path = Path(f"{prefix}_{item}_{name}.txt")
+        if path.exists() and (count or Table(path, "bare").types):
             tables[name] = table = placed_table(path, item, f"{item}_{name}")
             if table.count() != count:
                 raise UserError(
