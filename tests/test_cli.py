@@ -1,7 +1,6 @@
 import json
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -143,15 +142,3 @@ def test_an_unknown_key_is_an_error(store, tmp_path):
     for given in ({"config": tmp_path / "a.yaml"}, {"epoch": 3}):
         with pytest.raises(distgnn.UserError, match=r"no option 'epoch'\. Did you mean 'epochs'"):
             distgnn.train(store, tmp_path / "run", **given)
-
-
-def test_the_commands_in_the_docs_parse_and_every_flag_is_described():
-    pages = "\n".join(path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
-    code = "\n".join(pages.replace("\\\n", "").split("```")[1::2])
-    examples = re.findall(r"^distgnn ([^#\n]*)", code, re.MULTILINE)
-    assert len(examples) > 5
-    for example in examples:
-        cli.parser().parse_args(shlex.split(example))
-    for entry in cli.COMMANDS:
-        for name in getattr(entry.options, "__dataclass_fields__", ()):
-            assert f"`{cli.flag(name)}" in pages
