@@ -1,4 +1,4 @@
-"""The examples of the docs run as they are written, page by page, and their links lead somewhere."""
+"""The examples of the docs run as written, page by page, and their links lead somewhere."""
 
 import re
 import shlex
