@@ -3,10 +3,14 @@
 import re
 import shlex
 import shutil
+from contextlib import nullcontext
+from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 
 import distgnn
 from distgnn.launch import api, cli
@@ -131,8 +135,23 @@ def quickly(kind, values):
     return parse(kind, {**values, **narrow, "max_steps": 2, "workers": 1, "threads": 1})
 
 
+@pytest.fixture(scope="module", autouse=True)
+def brisk():
+    """Spare what costs more than these small examples do: processes, threads and syncing."""
+    here = SimpleNamespace(call=lambda function, *arguments: function(*arguments))
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("distgnn.partitioner.clustering.Child", lambda _: nullcontext(here))
+        patch.setattr("distgnn.partitioner.clustering.threads.available", lambda: 1)
+        patch.setattr("os.fsync", lambda _: None)
+        patch.setattr(cli, "parser", cache(cli.parser))
+        yield
+    torch.set_num_threads(threads)
+
+
 @pytest.fixture(scope="module")
-def earlier(tmp_path_factory, cache):
+def earlier(tmp_path_factory):
     import pandas as pd
 
     write(folder := tmp_path_factory.mktemp("earlier"), SOURCE)
