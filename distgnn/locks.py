@@ -21,6 +21,15 @@ LEASE = 30.0
 
 
 @contextmanager
+def sole_file(out: Place, overwrite: bool) -> Iterator[Place]:
+    """Check that the file `out` may be written, and yield the lock that is held on it."""
+    with locked(lock := out.absolute().parent / f".{out.name}{LOCK}", out):
+        if out.exists() and not overwrite:
+            raise UserError(f"{out} exists. Add --overwrite, or choose another --out.")
+        yield lock
+
+
+@contextmanager
 def sole_writer(folder: Place) -> Iterator[None]:
     """Create `folder` and lock it. If the work fails, a new folder that stayed empty is removed."""
     if folder.exists() and not folder.is_dir():

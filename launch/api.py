@@ -121,14 +121,14 @@ def predict(run: Location, out: Location, **options: Any) -> Result:
 def communities(folder: Location, out: Location, **options: Any) -> Result:
     """Write each node's community: a store's clusters, or those of a run's embeddings."""
     from distgnn.folders import cache_folder
-    from distgnn.launch.launcher import sole_file
+    from distgnn.launch.launcher import parquet_file
     from distgnn.partitioner import communities as found
     from distgnn.store.format import open_store
     from distgnn.training.options import CommunityOptions
     from distgnn.training.run import is_run
 
     chosen, place = parse(CommunityOptions, options), locate(folder)
-    with sole_file(locate(out), chosen.overwrite), ExitStack() as stack:
+    with parquet_file(locate(out), chosen.overwrite), ExitStack() as stack:
         if not is_run(place):
             tables = found.of_store(open_store(place))
             if chosen.count:

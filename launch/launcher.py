@@ -10,7 +10,7 @@ from distgnn import progress
 from distgnn.errors import UserError
 from distgnn.launch import asking, embedded, joined, network, torchrun
 from distgnn.launch.job import Job, Prediction, Result, Training
-from distgnn.locks import LOCK, locked
+from distgnn.locks import LOCK, sole_file
 from distgnn.objects import Place, locate
 from distgnn.store.format import Store, is_store, open_store
 from distgnn.training import devices, run
@@ -74,7 +74,7 @@ def prediction(
         if options.workers > 1 or options.address or options.device == "cuda":
             progress.say("Chosen nodes are predicted in this process, on the CPU")
         hardware = replace(hardware, workers=1, address=None, device="cpu")
-    with sole_file(out, options.overwrite) as lock:
+    with parquet_file(out, options.overwrite) as lock:
         yield Prediction(
             hardware,
             store,
@@ -87,17 +87,11 @@ def prediction(
         )
 
 
-@contextmanager
-def sole_file(out: Place, overwrite: bool) -> Iterator[Place]:
-    """Check that a Parquet file may be written to `out`, and yield the lock that is held on it."""
+def parquet_file(out: Place, overwrite: bool) -> AbstractContextManager[Place]:
     text = (".csv", ".tsv", ".json", ".txt", ".xlsx", ".gz")
     if out.is_dir() or PurePath(out.name).suffix.lower() in text:
         raise UserError(f"The result is one Parquet file. Give FILE.parquet as --out, not {out}.")
-    lock = out.absolute().parent / f".{out.name}{LOCK}"
-    with locked(lock, out):
-        if out.exists() and not overwrite:
-            raise UserError(f"{out} exists. Add --overwrite, or choose another --out.")
-        yield lock
+    return sole_file(out, overwrite)
 
 
 def _store_of(record: run.Run, moved: str | Place | None) -> Store:

@@ -17,7 +17,18 @@ from distgnn.launch.api import Result
 from distgnn.options import flag, option, parse, read_config
 
 ACTIONS = ("show", "follow", "stop")
-PATHS = ("source", "store", "run", "folder", "out", "nodes", "edges", "assignment")
+PATHS = (
+    "source",
+    "store",
+    "run",
+    "folder",
+    "out",
+    "nodes",
+    "edges",
+    "graphs",
+    "pairs",
+    "assignment",
+)
 """The arguments that name a place on the cluster."""
 
 

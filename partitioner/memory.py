@@ -38,7 +38,9 @@ def check(
             way_out = "Leave out --plain-metis."
         elif needed + INDUCTIVE * edges <= limit:
             way_out = "Give the edges fewer features or labels, or use a larger machine."
+        counts = {"nodes": nodes, "edges": edges}
+        graph = " and ".join(f"{count:,} {what}" for what, count in counts.items() if count)
         raise UserError(
-            f"Partitioning {edges:,} edges needs about {decimal(total)} or more, and this machine "
+            f"Partitioning {graph} needs about {decimal(total)} or more, and this machine "
             f"allows {decimal(limit)}. {way_out}"
         )

@@ -64,7 +64,7 @@ def test_a_header_is_enough(refused, tmp_path, name, text, message):
 def test_a_long_csv_row(refused, tmp_path):
     rows = "".join(f"{node},1,a\n" for node in range(5000))
     (tmp_path / "nodes.csv").write_text(f"id,age,note\n{rows}5000,1,{'a' * (9 << 20)}\n")
-    refused("partition edges.csv --nodes nodes.csv", "a very long row")
+    refused("partition edges.csv --nodes nodes.csv", "a row of over 4 MiB")
 
 
 def test_wide_features(refused, tmp_path):
@@ -107,3 +107,8 @@ def test_many_proposals(refused, store, monkeypatch):
 )
 def test_an_option_past_its_limit(refused, store, command, message):
     refused(command, message, STORE=store)
+
+
+def test_a_model_that_is_too_deep_or_too_large(refused, store):
+    refused("train STORE --fanout " + ",".join("1" * 257), "at most 256", STORE=store)
+    refused("train STORE --hidden 65536 --layers 256", "Lower --hidden or --layers", STORE=store)

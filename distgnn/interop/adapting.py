@@ -14,7 +14,7 @@ from torch import nn
 
 from distgnn import progress
 from distgnn.errors import UserError
-from distgnn.interop.adapter import Adapter
+from distgnn.interop.adapter import DEEPEST, Adapter
 from distgnn.interop.factory import Factory
 from distgnn.nn.architecture import Architecture
 from distgnn.options import flag
@@ -106,6 +106,8 @@ def examined(factory: Factory, shape: Architecture, given: set[str], nodes: int)
         traits = model.traits(hops)
     # A PyG model runs on any subgraph, and one of ten hops would be the whole graph.
     shallow = "fanout" in given and model.form == "pyg" and shape.layers < hops
+    if shape.layers > DEEPEST:
+        raise UserError(f"A model of your own may read at most {DEEPEST} hops. Lower --layers.")
     if hops != shape.layers and given & {"layers", "fanout"} and not shallow:
         raise UserError(
             f"The model {factory.name} reads {hops} hops, but --fanout or --layers says "

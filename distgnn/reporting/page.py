@@ -9,7 +9,7 @@ import jinja2
 from distgnn import progress
 from distgnn.errors import UserError
 from distgnn.folders import write
-from distgnn.locks import LOCK, locked
+from distgnn.locks import sole_file
 from distgnn.objects import Place
 from distgnn.reporting import atlas, classes, history, partition, summary
 from distgnn.reporting.content import Chart, Missing, Part
@@ -38,9 +38,7 @@ def publish(folder: Place, out: Place | None, options: ReportOptions) -> dict[st
     out = out or usual
     if out.is_dir() or PurePath(out.name).suffix.lower() not in (".html", ".htm"):
         raise UserError(f"The report is one HTML file. Give FILE.html as --out, not {out}.")
-    with locked(out.absolute().parent / f".{out.name}{LOCK}", out):
-        if out.exists() and out.absolute() != usual.absolute() and not options.overwrite:
-            raise UserError(f"{out} exists. Add --overwrite, or choose another --out.")
+    with sole_file(out, options.overwrite or out.absolute() == usual.absolute()):
         sections, missing = {}, {}
         for name in progress.track("Reporting", list(SECTIONS)):
             try:

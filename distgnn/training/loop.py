@@ -29,6 +29,7 @@ from distgnn.training.checkpoint import Keeper
 from distgnn.training.devices import Seat
 from distgnn.training.run import Run, summed
 from distgnn.training.trainer import Trainer
+from distgnn.training.weights import check_room
 
 SURVEYED_STEPS = 100
 """The cluster batches on which the share of edges kept is measured."""
@@ -50,6 +51,7 @@ def train(
     `interval` is the most seconds between checkpoints.
     """
     recipe = record.recipe
+    check_room(recipe.architecture)
 
     def likely(graph: Graph) -> Chances:
         seeds, batch, by_clusters = (

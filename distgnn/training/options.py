@@ -93,6 +93,7 @@ class Sampling:
         "neighbours for each layer, from the seeds outward; -1 takes all "
         "(default: 15,10,5,5... as far as --layers, or all in a cluster batch or of graphs)",
         min_length=1,
+        max_length=256,
     )
     batch_size: int | None = option(
         None,

@@ -1,7 +1,10 @@
 """A model's first weights, and those that a run has kept."""
 
+from itertools import pairwise
+
 import safetensors.torch
 import torch
+from rich.filesize import decimal
 from torch import Tensor, nn
 
 from distgnn.errors import UserError
@@ -11,6 +14,7 @@ from distgnn.nn.architecture import Architecture
 from distgnn.nn.heads import Headed
 from distgnn.nn.model import Model
 from distgnn.objects import Place
+from distgnn.store import budget
 from distgnn.training.run import MODEL
 
 
@@ -23,6 +27,17 @@ def new_model(architecture: Architecture, seed: int, factory: Factory | None = N
         else:
             body = Model(architecture)
         return Headed(body, architecture) if architecture.head else body
+
+
+def check_room(shape: Architecture) -> None:
+    """By the least that a model of ours has. Training holds five numbers for each weight."""
+    widths = [shape.inputs, *[shape.hidden] * (shape.layers - 1), shape.outputs]
+    needed = 0 if shape.form else 5 * 4 * sum(a * b for a, b in pairwise(widths))
+    if needed > (limit := budget.limit()):
+        raise UserError(
+            f"Training these weights needs {decimal(needed)} or more, and this machine allows "
+            f"{decimal(limit)}. Lower --hidden or --layers."
+        )
 
 
 def copied(model: nn.Module) -> dict[str, Tensor]:

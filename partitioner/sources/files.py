@@ -51,7 +51,7 @@ def reading(path: Path) -> Iterator[None]:
         elif isinstance(error, FileNotFoundError | PermissionError):
             cause = "does not exist or may not be read. Check the path and its permissions."
         elif "straddl" in str(error):
-            cause = "has a very long row or an unclosed quote. Close it, or save as Parquet."
+            cause = "has a row of over 4 MiB or an unclosed quote. Close it, or save as Parquet."
         else:
             cause = f"is cut off or damaged ({str(error).strip()}). Copy or export it again."
         raise UserError(f"{path} {cause}") from error
