@@ -58,7 +58,7 @@ def memory_for(store, hosts, holding):
         (TWO, "some rows", {"model": "sage", "sampler": "cluster", "fanout": "2,2,2"}),
         (TWO, "some edges", {"model": "gcn", "sampler": "full", "residual": True}),
         (FOUR, "some edges", {"fanout": "-1,-1,-1", "batch_size": 1, "max_steps": 12}),
-        (THREE, "everything", {"model": "gcn", "layers": 3}),
+        (THREE, "everything", {"model": "gcn", "layers": 3, "input_dropout": 0.3}),
     ],
     ids=str,
 )

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from checks import assert_bfloat16_rounds_only_what_is_stored, assert_equals_reference
-from graphs import random_block
+from graphs import open_graph, random_block
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -201,3 +201,12 @@ def test_one_row_cut_from_a_wider_one_is_read_where_it_is():
     """It counts as contiguous, though its stride is that of the wider row."""
     block = random_block(0, sources=1, destinations=1)
     assert_equals_reference(lambda ops, x: ops.aggregate(block, x[:, :3], "sum", "add"), (1, 8))
+
+
+def test_sparse_rows_drop_what_dense_ones_do(bags):
+    rows = open_graph(bags).sparse
+    dropout = Activation(torch.arange(300, dtype=torch.int32) * 7, 1, 0.25)
+    found, whole = made_dense(reference.drop(rows, dropout)), made_dense(rows)
+    torch.testing.assert_close(found, reference.drop(whole, dropout))
+    torch.testing.assert_close(found[found > 0], whole[found > 0] / 0.75)
+    assert found.count_nonzero() / whole.count_nonzero() == pytest.approx(0.75, abs=0.04)

@@ -53,6 +53,7 @@ class Architecture:
     learned: str | None = None
     attention: str | None = None
     edge_hidden: int | None = None
+    input_dropout: float | None = None
     batch_norm: bool = False
     jumping: str | None = None
     sum_scale: float | None = None
@@ -69,7 +70,7 @@ class Architecture:
     def in_place(self) -> bool:
         """Whether a layer can read a whole table, as none can that first multiplies every row."""
         multiplies = self.attention == "mlp" or self.learned in ("before", "both")
-        return not (self.form or multiplies or self.kind == "mpnn")
+        return not (self.form or multiplies or self.input_dropout or self.kind == "mpnn")
 
     @property
     def takes_padding(self) -> bool:

@@ -21,6 +21,7 @@ from distgnn.nn.layers import (
 )
 from distgnn.nn.messages import Messages, NodeUpdate, Passed
 from distgnn.ops import functional as ops
+from distgnn.ops import reference
 from distgnn.ops.block import Activation, Block
 from distgnn.ops.sparse import Input, dense
 
@@ -154,6 +155,11 @@ class Model(nn.Module):
 
     def forward(self, blocks: Sequence[Block], x: Input, members: Block | None = None) -> Tensor:
         """`members` lists each graph's rows as its edges, in a batch of whole graphs."""
+        if self.training and self.shape.input_dropout:
+            first: Any = blocks[0]
+            x = reference.drop(
+                x, Activation(first.src_ids, first.key + 1, self.shape.input_dropout)
+            )
         state, seeds = State(x), blocks[-1].num_dst
         for number, block in zip(range(len(self.layers)), blocks, strict=True):
             state = self.step(number, block, state, seeds, members)

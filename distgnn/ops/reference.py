@@ -4,6 +4,8 @@ Unlike the kernels, it builds tensors of edges by features.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,6 +13,7 @@ from torch.nn import functional
 
 from distgnn.ops.block import Activation, Block, Layout, Norm
 from distgnn.ops.hashing import RANGE, draw
+from distgnn.ops.sparse import Input
 
 SLOPE = 0.2
 """Of the leaky ReLU in attention scores."""
@@ -114,11 +117,18 @@ def activate(x: Tensor, bias: Tensor | None, activation: Activation | None) -> T
         x = x + bias
     if activation is None:
         return x
+    return drop(x.relu(), activation) if activation.rate else x.relu()
+
+
+def drop(x: Input, activation: Activation) -> Any:
+    """Only the dropout of `activation`."""
     ids, key, rate = activation
-    if rate == 0:
-        return x.relu()
-    draws = draw(draw(key, ids.long())[:, None], torch.arange(x.shape[1], device=x.device))
-    return x.relu() * (draws >= int(rate * RANGE)) / (1 - rate)
+    keys = draw(key, ids.long())
+    if isinstance(x, Tensor):
+        draws = draw(keys[:, None], torch.arange(x.shape[1], device=x.device))
+        return x * (draws >= int(rate * RANGE)) / (1 - rate)
+    draws = draw(keys.repeat_interleave(x.indptr.diff()), x.columns.long())
+    return replace(x, values=x.values * (draws >= int(rate * RANGE)) / (1 - rate), derived={})
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: Activation | None) -> Tensor:

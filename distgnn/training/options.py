@@ -30,7 +30,7 @@ TASK_CHOICES = {
 """The options that only some tasks have."""
 MODEL_CHOICES = ("aggregator", "self_weight", "learned", "attention", "edge_hidden")
 """Those that only some models have."""
-LAYER_CHOICES = (*MODEL_CHOICES, "residual", "layer_norm", "batch_norm", "jumping")
+LAYER_CHOICES = (*MODEL_CHOICES, "input_dropout", "residual", "layer_norm", "batch_norm", "jumping")
 
 
 @dataclass(frozen=True)
@@ -189,6 +189,7 @@ class TrainOptions(Sampling, Hardware):
         ge=0,
         lt=1,
     )
+    input_dropout: float | None = option(None, "the share of features dropped", gt=0, lt=1)
     residual: bool = option(False, "add each hidden layer's input to its output")
     layer_norm: bool = option(False, "apply LayerNorm in each hidden layer")
     batch_norm: bool = option(False, "apply BatchNorm, over all workers, in each hidden layer")
