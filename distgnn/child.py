@@ -5,6 +5,7 @@ prints goes to stderr, its progress is shown by the parent, and it ends when the
 """
 
 import os
+import pickle
 import queue
 import signal
 import subprocess
@@ -12,6 +13,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Mapping
+from functools import partial
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, Self
 
@@ -45,9 +47,9 @@ class Child:
     def call[Result](self, function: Callable[..., Result], *args: Any) -> Result:
         """Return or raise what `function(*args)` does. All of these must be picklable."""
         try:
-            self._pipe.send((function, args))
+            _send(self._pipe, (function, args))
             with progress.relayed() as show:
-                while isinstance(answer := self._pipe.recv(), progress.Event):
+                while isinstance(answer := _receive(self._pipe), progress.Event):
                     show(answer)
         except (EOFError, ConnectionError):
             status = self._process.wait()
@@ -74,13 +76,22 @@ class Child:
             self._pipe.close()
 
 
+def _send(pipe: Connection, value: Any) -> None:
+    """If `pipe.send` is interrupted, it leaves a buffer whose clean-up prints a `BufferError`."""
+    pipe.send_bytes(pickle.dumps(value))
+
+
+def _receive(pipe: Connection) -> Any:
+    return pickle.loads(pipe.recv_bytes())
+
+
 def _serve(pipe: Connection) -> None:
     calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def listen() -> None:
         try:
             while True:
-                calls.put(pipe.recv())
+                calls.put(_receive(pipe))
         except (EOFError, ConnectionError):
             pass
         except Exception:
@@ -89,14 +100,14 @@ def _serve(pipe: Connection) -> None:
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=listen, daemon=True).start()
-    with progress.redirect(pipe.send):
+    with progress.redirect(partial(_send, pipe)):
         while True:
             function, args = calls.get()
             try:
-                pipe.send((function(*args), None))
+                _send(pipe, (function(*args), None))
             except Exception as error:
                 error.add_note(traceback.format_exc())
-                pipe.send((None, error))
+                _send(pipe, (None, error))
 
 
 if __name__ == "__main__":

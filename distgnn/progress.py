@@ -66,7 +66,7 @@ class _Display:
             if not self.console.is_terminal and time.monotonic() - self.last_line > LOG_INTERVAL:
                 task = next(task for task in self.bars.tasks if task.id == self.open[event.bar])
                 self.say(task.description + (f": {task.percentage:.0f}%" if task.total else ""))
-        else:
+        elif event.bar in self.open:  # After Ctrl-C, a relayed bar may be closed twice.
             self.bars.remove_task(self.open.pop(event.bar))
             if not self.open and self.console.is_terminal:
                 self.bars.stop()

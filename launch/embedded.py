@@ -9,6 +9,7 @@ import secrets
 import tempfile
 from unittest import mock
 
+from distgnn import progress
 from distgnn.child import Child
 from distgnn.errors import UserError
 from distgnn.launch.job import Job, Result
@@ -46,6 +47,7 @@ def check_workers(workers: int) -> None:
 
 
 def run(job: Job, device: str) -> Result:
+    progress.say(f"Starting Ray, with {job.hardware.workers} workers")
     with Child("Ray", {**SETTINGS, "RAY_AUTH_TOKEN": secrets.token_hex(32)}, GRACE) as child:
         return child.call(_drive, job, device)
 

@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -142,3 +143,10 @@ def test_an_unknown_key_is_an_error(store, tmp_path):
     for given in ({"config": tmp_path / "a.yaml"}, {"epoch": 3}):
         with pytest.raises(distgnn.UserError, match=r"no option 'epoch'\. Did you mean 'epochs'"):
             distgnn.train(store, tmp_path / "run", **given)
+
+
+def test_a_wheel_has_every_package():
+    """The list is kept by hand, and an editable install works without it."""
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    folders = (ROOT / "distgnn").glob("**/__init__.py", recurse_symlinks=True)
+    assert {".".join(path.parent.relative_to(ROOT).parts) for path in folders} == set(listed)

@@ -64,6 +64,7 @@ def report_left_out(names: Sequence[str], samples: Mapping[str, Sample]) -> None
     if usable := [name for name, look in looks.items() if look in ("dates", "categories")]:
         option = shlex.quote(",".join(usable[:100]))
         progress.say(f"To use these dates or categories too, give --add-features {option}")
+        progress.say("If one of them is what you want to predict, name it with --label instead")
 
 
 def _looks(sample: Sample) -> str | None:
