@@ -1,7 +1,9 @@
 """The `distgnn` command."""
 
 import argparse
+import atexit
 import dataclasses
+import gc
 import json
 import signal
 import sys
@@ -141,6 +143,10 @@ def read(words: Sequence[str]) -> dict[str, Any]:
 def main(arguments: Sequence[str] | None = None) -> int:
     # A job that is told to stop cleans up as it does on Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if arguments is None:
+        # The collector would walk torch's objects again and again as they load, and once at exit.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     verb: Any = None
     try:
         values = read((sys.argv[1:] if arguments is None else arguments) or ["--help"])
