@@ -18,6 +18,8 @@ from distgnn.store.format import Store
 SAMPLE, PER_CENTRE = 50_000, 40
 """The centres are fitted on so many rows, or on so many for each if that is more."""
 TRIES, ROUNDS = 4, 50
+SETTLED = 0.01
+"""A try ends when a smaller share of the rows changes its centre."""
 FLOATS = 1 << 24
 """The distances that are held at a time."""
 
@@ -35,11 +37,11 @@ def of_embeddings(path: Path, count: int, seed: int) -> Iterator[pa.Table]:
 
         def pieces() -> Iterator[tuple[pa.Array, Matrix]]:
             for ids, embedding in file.iter_batches(columns=["id", "embedding"]):
-                x = embedding.flatten().to_numpy().reshape(len(ids), -1)
-                yield ids, x / np.linalg.norm(x, axis=1, keepdims=True).clip(1e-20)
+                yield ids, embedding.flatten().to_numpy().reshape(len(ids), -1)
 
         rng, share = np.random.default_rng(seed), max(SAMPLE, PER_CENTRE * count) / rows
         sample = np.concatenate([x[rng.random(len(x)) < share] for _, x in pieces()])
+        sample /= np.linalg.norm(sample, axis=1, keepdims=True).clip(1e-20)
         tries = [_fitted(sample, count, rng) for _ in progress.track("Clustering", range(TRIES))]
         centres = max(tries, key=lambda found: (sample * found[_nearest(sample, found)]).sum())
         for ids, x in pieces():
@@ -52,13 +54,15 @@ def _fitted(x: Matrix, count: int, rng: np.random.Generator) -> Matrix:
     for centre in centres:
         centre[:] = x[rng.choice(len(x), p=far / far.sum())]
         far = np.minimum(far, 1 - x @ centre).clip(1e-12)
+    nearest = np.full(len(x), -1)
     for _ in range(ROUNDS):
-        places = _nearest(x, centres), np.arange(len(x))
-        sums = csr_array((np.ones(len(x), np.float32), places), (count, len(x))) @ x
-        length, before = np.linalg.norm(sums, axis=1, keepdims=True), centres
-        centres = np.where(length > 0, sums / length.clip(1e-20), centres)
-        if np.allclose(centres, before, atol=1e-4):
+        before, nearest = nearest, _nearest(x, centres)
+        if np.mean(nearest != before) < SETTLED:
             break
+        ones, places = np.ones(len(x), np.float32), (nearest, np.arange(len(x)))
+        sums = csr_array((ones, places), (count, len(x))) @ x
+        length = np.linalg.norm(sums, axis=1, keepdims=True)
+        centres = np.where(length > 0, sums / length.clip(1e-20), centres)
     return centres
 
 
