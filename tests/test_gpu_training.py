@@ -84,7 +84,8 @@ def test_the_other_tasks_and_layers(place, options, partition, tmp_path):
         store = partition(
             *rated_tables(24, degree=4, width=WIDTH), inductive=options["task"] == "link"
         )
-    assert_as_on_the_cpu(place, store, tmp_path, max_steps=2, **options)
+    # Without decay, Adam would make a whole step of a gradient that is little more than rounding.
+    assert_as_on_the_cpu(place, store, tmp_path, max_steps=2, weight_decay=0.1, **options)
 
 
 def assert_as_on_the_cpu(place, store, folder, gpu_memory=EVERYTHING, **options):
