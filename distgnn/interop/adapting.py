@@ -92,6 +92,8 @@ def examined(factory: Factory, shape: Architecture, given: set[str], nodes: int)
 
     `given` are the options that the user chose.
     """
+    if shape.layers > DEEPEST:
+        raise UserError(f"A model of your own may read at most {DEEPEST} hops. Lower --layers.")
     roles = factory.parameters(given | {"layers"} if "fanout" in given else given)
     if unused := given - roles.keys() - {"layers", "fanout"}:
         raise UserError(f"{factory.name} has no parameter for {flag(min(unused))}. Leave that out.")
@@ -106,8 +108,6 @@ def examined(factory: Factory, shape: Architecture, given: set[str], nodes: int)
         traits = model.traits(hops)
     # A PyG model runs on any subgraph, and one of ten hops would be the whole graph.
     shallow = "fanout" in given and model.form == "pyg" and shape.layers < hops
-    if shape.layers > DEEPEST:
-        raise UserError(f"A model of your own may read at most {DEEPEST} hops. Lower --layers.")
     if hops != shape.layers and given & {"layers", "fanout"} and not shallow:
         raise UserError(
             f"The model {factory.name} reads {hops} hops, but --fanout or --layers says "
