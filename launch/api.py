@@ -85,13 +85,13 @@ def inspect(folder: Location) -> Result:
     """Show a store's sizes, balance and cuts, or a run's settings and result."""
     from distgnn.partitioner.quality import describe
     from distgnn.store.format import open_store
-    from distgnn.training.run import is_run, read_run, settings
+    from distgnn.training.run import is_run, read_run, saved_steps, settings
 
     if not is_run(locate(folder)):
         return describe(open_store(locate(folder)))
     run = read_run(locate(folder))
-    recipe = settings(run.recipe)
-    return {"finished": bool(run.result), **run.result, "store": run.store, "recipe": recipe}
+    recipe, result = settings(run.recipe), run.result or {"steps": saved_steps(locate(folder))}
+    return {"finished": bool(run.result), **result, "store": run.store, "recipe": recipe}
 
 
 def train(store: Location, out: Location, config: Location | None = None, **options: Any) -> Result:
@@ -120,15 +120,16 @@ def predict(run: Location, out: Location, **options: Any) -> Result:
 
 def communities(folder: Location, out: Location, **options: Any) -> Result:
     """Write each node's community: a store's clusters, or those of a run's embeddings."""
+    from distgnn import outputs
     from distgnn.folders import cache_folder
-    from distgnn.launch.launcher import parquet_file
+    from distgnn.launch import launcher
     from distgnn.partitioner import communities as found
     from distgnn.store.format import open_store
-    from distgnn.training.options import CommunityOptions
+    from distgnn.training.options import CommunityOptions, PredictOptions
     from distgnn.training.run import is_run
 
     chosen, place = parse(CommunityOptions, options), locate(folder)
-    with parquet_file(locate(out), chosen.overwrite), ExitStack() as stack:
+    with outputs.claimed(locate(out), chosen.overwrite), ExitStack() as stack:
         if not is_run(place):
             tables = found.of_store(open_store(place))
             if chosen.count:
@@ -137,8 +138,9 @@ def communities(folder: Location, out: Location, **options: Any) -> Result:
             raise UserError("Say with --count how many communities to make of the embeddings.")
         else:
             scratch = stack.enter_context(tempfile.TemporaryDirectory(dir=cache_folder()))
-            rest = {name: options[name] for name in options.keys() - {"count", "seed"}}
-            predict(folder, path := Path(scratch, "rows.parquet"), embeddings=True, **rest)
+            rest = {name: getattr(chosen, name) for name in ("store", "threads", "memory")}
+            path, how = Path(scratch, "rows.arrow"), PredictOptions(embeddings=True, **rest)
+            launcher.launch(how, launcher.embedding(place, path, how, chosen.count))
             tables = found.of_embeddings(path, chosen.count, chosen.seed)
         return {**found.write(tables, locate(out)), "out": str(out)}
 
@@ -181,7 +183,8 @@ def demo(out: Location | None = None) -> Result:
         progress.say("2/4 Partitioning it with METIS")
         described = partition(graph, store)
         progress.say("3/4 Training a GCN on 2 Ray workers")
-        result = train(store, run, workers=2, layers=2, batch_size=128, epochs=10, device="cpu")
+        recipe: Result = {"model": "gcn", "layers": 2, "batch_size": 128, "epochs": 10}
+        result = train(store, run, workers=2, device="cpu", **recipe)
         progress.say("4/4 Predicting")
         predicted = predict(run, predictions, device="cpu")
     progress.say("Next, for your own graph: distgnn partition EDGES --nodes NODES --out STORE")

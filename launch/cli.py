@@ -29,6 +29,7 @@ class Command(NamedTuple):
     options: Any = None
 
 
+_FILE = "the Parquet file, or FILE.arrow"
 COMMANDS = [
     Command(api.demo, None, "a folder in which to keep the files (default: they are removed)"),
     Command(api.generate, None, "a new folder for the tables", GenerateOptions),
@@ -46,8 +47,8 @@ COMMANDS = [
     ),
     Command(api.inspect, ("folder", "a store or a run"), None),
     Command(api.train, ("store", "written by `partition`"), "the folder of the run", TrainOptions),
-    Command(api.predict, ("run", "written by `train`"), "the Parquet file", PredictOptions),
-    Command(api.communities, ("folder", "a store or a run"), "the Parquet file", CommunityOptions),
+    Command(api.predict, ("run", "written by `train`"), _FILE, PredictOptions),
+    Command(api.communities, ("folder", "a store or a run"), _FILE, CommunityOptions),
     Command(
         api.report,
         ("run", "written by `train`"),

@@ -1,6 +1,7 @@
 """Watching a submitted job until it ends, and reading its result."""
 
 import json
+import re
 import shlex
 import time
 from collections.abc import Iterator
@@ -38,6 +39,10 @@ def follow(client: Child, name: str, address: str) -> Result:
         shown = 0
         for state in _states(client, name):
             end = len(state.log) if state.ended else state.log.rfind("\n") + 1
+            # A last line of JSON is the result, which the caller prints in the form asked for.
+            result = re.search(r"^\{.*\n?\Z", state.log[shown:end], re.MULTILINE)
+            if result and (state.status == "succeeded" or not state.ended):
+                end = shown + result.start()
             if end > shown:
                 progress.say(state.log[shown:end].removesuffix("\n"))
                 shown = end

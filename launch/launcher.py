@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from pathlib import PurePath
 from typing import Any
 
-from distgnn import progress
+from distgnn import outputs, progress
 from distgnn.errors import UserError
 from distgnn.launch import asking, embedded, joined, network, torchrun
 from distgnn.launch.job import Job, Prediction, Result, Training
-from distgnn.locks import LOCK, sole_file
+from distgnn.locks import LOCK
 from distgnn.objects import Place, locate
 from distgnn.store.format import Store, is_store, open_store
 from distgnn.training import devices, run
@@ -55,7 +54,7 @@ def training(source: Place, out: Place, options: TrainOptions) -> Iterator[Job |
 @contextmanager
 def prediction(
     folder: Place, out: Place, options: PredictOptions, given: dict[str, Any]
-) -> Iterator[Job]:
+) -> Iterator[Prediction]:
     """`given` has those of `nodes`, `edges`, `ids` and `pairs` that are."""
     record = run.read_run(folder)
     store = _store_of(record, options.store)
@@ -74,7 +73,7 @@ def prediction(
         if options.workers > 1 or options.address or options.device == "cuda":
             progress.say("Chosen nodes are predicted in this process, on the CPU")
         hardware = replace(hardware, workers=1, address=None, device="cpu")
-    with parquet_file(out, options.overwrite) as lock:
+    with outputs.claimed(out, options.overwrite) as lock:
         yield Prediction(
             hardware,
             store,
@@ -87,11 +86,14 @@ def prediction(
         )
 
 
-def parquet_file(out: Place, overwrite: bool) -> AbstractContextManager[Place]:
-    text = (".csv", ".tsv", ".json", ".txt", ".xlsx", ".gz")
-    if out.is_dir() or PurePath(out.name).suffix.lower() in text:
-        raise UserError(f"The result is one Parquet file. Give FILE.parquet as --out, not {out}.")
-    return sole_file(out, overwrite)
+@contextmanager
+def embedding(folder: Place, out: Place, options: PredictOptions, count: int) -> Iterator[Job]:
+    """The prediction of whose embeddings `count` communities are to be made."""
+    with prediction(folder, out, options, {}) as job:
+        manifest, of_graphs = job.store.manifest, job.asked.about == "graphs"
+        if count > (rows := manifest.examples["graph"].file.rows if of_graphs else manifest.nodes):
+            raise UserError(f"--count {count:,} is more than the {rows:,} rows. Choose fewer.")
+        yield job
 
 
 def _store_of(record: run.Run, moved: str | Place | None) -> Store:

@@ -12,7 +12,7 @@ from distgnn import progress
 from distgnn.errors import UserError
 from distgnn.ops.jit import Ints, Vector
 from distgnn.partitioner import sources
-from distgnn.partitioner.lookup import IDS, NO_IDS, Lookup, distinct, together
+from distgnn.partitioner.lookup import NO_IDS, Lookup, distinct, positions, together
 from distgnn.partitioner.options import Columns
 from distgnn.partitioner.sources.ids import Index, as_keys
 from distgnn.partitioner.sources.nodes import read_new_nodes
@@ -61,7 +61,7 @@ def attach(
     number = np.concatenate([near, graph.num_nodes + np.arange(len(new))]).astype(np.int32)
     wanted = number[len(near) :]
     if len(listed):
-        wanted = distinct(np.concatenate([wanted, number[index.require(listed, IDS)]]))
+        wanted = distinct(np.concatenate([wanted, number[positions(index, listed, store)]]))
     given = NO_EDGES
     if table is not None:
         given = sources.read_edges(table, index, columns)

@@ -5,12 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from scipy.sparse import csr_array
 
-from distgnn import progress
-from distgnn.errors import UserError
-from distgnn.folders import replacing
+from distgnn import outputs, progress
 from distgnn.objects import Place
 from distgnn.ops.jit import Ints, Matrix
 from distgnn.store.format import Store
@@ -30,22 +27,20 @@ def of_store(store: Store) -> Iterator[pa.Table]:
 
 
 def of_embeddings(path: Path, count: int, seed: int) -> Iterator[pa.Table]:
-    """From a file of `predict`. Rows are compared by their direction, as a dot product does."""
-    with pq.ParquetFile(path) as file:
-        if count > (rows := file.metadata.num_rows):
-            raise UserError(f"--count {count:,} is more than the {rows:,} rows. Choose fewer.")
-
-        def pieces() -> Iterator[tuple[pa.Array, Matrix]]:
-            for ids, embedding in file.iter_batches(columns=["id", "embedding"]):
-                yield ids, embedding.flatten().to_numpy().reshape(len(ids), -1)
-
-        rng, share = np.random.default_rng(seed), max(SAMPLE, PER_CENTRE * count) / rows
-        sample = np.concatenate([x[rng.random(len(x)) < share] for _, x in pieces()])
-        sample /= np.linalg.norm(sample, axis=1, keepdims=True).clip(1e-20)
-        tries = [_fitted(sample, count, rng) for _ in progress.track("Clustering", range(TRIES))]
-        centres = max(tries, key=lambda found: (sample * found[_nearest(sample, found)]).sum())
-        for ids, x in pieces():
-            yield pa.table({"id": ids, "community": _nearest(x, centres)})
+    """From an Arrow file of `predict`. Rows are compared by direction, as a dot product does."""
+    with pa.memory_map(str(path)) as file:
+        table = pa.ipc.open_file(file).read_all().select(["id", "embedding"])
+    pieces = [
+        (ids, embedding.flatten().to_numpy().reshape(len(ids), -1))
+        for ids, embedding in table.to_batches(SAMPLE)
+    ]
+    rng, share = np.random.default_rng(seed), max(SAMPLE, PER_CENTRE * count) / len(table)
+    sample = np.concatenate([x[rng.random(len(x)) < share] for _, x in pieces])
+    sample /= np.linalg.norm(sample, axis=1, keepdims=True).clip(1e-20)
+    tries = [_fitted(sample, count, rng) for _ in progress.track("Clustering", range(TRIES))]
+    centres = max(tries, key=lambda found: (sample * found[_nearest(sample, found)]).sum())
+    for ids, x in pieces:
+        yield pa.table({"id": ids, "community": _nearest(x, centres)})
 
 
 def _fitted(x: Matrix, count: int, rng: np.random.Generator) -> Matrix:
@@ -72,11 +67,12 @@ def _nearest(x: Matrix, centres: Matrix) -> Ints:
 
 
 def write(tables: Iterator[pa.Table], out: Place) -> dict[str, int]:
-    table, found = next(tables), []
-    with replacing(out) as path, pq.ParquetWriter(path, table.schema) as writer:
-        while table is not None:
-            writer.write_table(table)
-            found.append(table["community"].to_numpy())
-            table = next(tables, None)
+    found = []
+
+    def noted(table: pa.Table) -> pa.Table:
+        found.append(table["community"].to_numpy())
+        return table
+
+    outputs.write(map(noted, tables), out)
     sizes = np.unique_counts(np.concatenate(found)).counts
     return {"rows": int(sizes.sum()), "communities": len(sizes), "largest": int(sizes.max())}

@@ -20,8 +20,6 @@ from distgnn.store.format import Store
 from distgnn.store.inputs import Inputs
 
 NO_IDS = pa.array([], pa.int64())
-IDS = Path("--ids")
-"""Where messages say that the listed ids come from."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +61,7 @@ class Lookup:
         """Distinct stored ids, in the order given."""
         if not len(listed := self.listed(ids)):
             raise UserError("--ids lists no node.")
-        return distinct(self._index.require(listed, IDS))
+        return distinct(positions(self._index, listed, self.store))
 
     def pairs(self, given: Any, features: Inputs | None) -> tuple[Ints, Ints, Matrix | None]:
         """Their stored ids, and their own scaled `features` if there should be any."""
@@ -77,6 +75,18 @@ class Lookup:
             return src, dst, None
         found = sources.read_edge_features(table, features.feature_columns, features.encodings)
         return src, dst, np.concatenate([features.scaling.apply(part) for part in found.stream()])
+
+
+def positions(index: Index, listed: pa.Array, store: Store) -> Ints:
+    """Of the ids that --ids lists."""
+    found = index.find([listed])
+    if unknown := int((found < 0).sum()):
+        raise UserError(
+            f"In --ids, {listed[int(found.argmin())].as_py()!r:.80} is not a node of {store.folder}"
+            + f", nor are {unknown - 1:,} more" * (unknown > 1)
+            + ". List ids as the tables of `partition` had them."
+        )
+    return found
 
 
 def distinct(nodes: Ints) -> Ints:

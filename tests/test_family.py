@@ -184,9 +184,11 @@ def test_inference_layer_by_layer_equals_one_batch(request, monkeypatch, name, s
     sizes = {"inputs": graph.features.width, "edge_inputs": 2 if name == "rated" else None}
     model = new_model(Architecture(outputs=4, layers=3, hidden=8, heads=2, **shape | sizes), 0)
     pieces = inference.Inference(graph, nodes, 3).run(model, "Testing", embed=True)
-    found = torch.cat([piece.output for piece in pieces])
-    batch = Sampler(graph, [None] * 3, in_place=False).sample(nodes, 0)
+    _, found, embeddings = map(torch.cat, zip(*pieces, strict=True))
+    batch, layers = Sampler(graph, [None] * 3, in_place=False).sample(nodes, 0), []
+    model.watch = lambda number, block, h: layers.append(h.clone())
     torch.testing.assert_close(found, model(*batch), atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(embeddings, layers[1][: len(nodes)], atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("shape", SCORES[1:] + OTHERS, ids=str)

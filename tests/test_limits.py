@@ -61,6 +61,22 @@ def test_a_header_is_enough(refused, tmp_path, name, text, message):
     refused(f"partition {name}", message)
 
 
+def test_structural_features_are_counted_before_any_node_is_indexed(refused, tmp_path, monkeypatch):
+    monkeypatch.setattr("distgnn.store.budget.limit", lambda: 700_000_000)
+    monkeypatch.delattr("distgnn.partitioner.sources.assembly.Index")
+    banner = "%%MatrixMarket matrix coordinate pattern general"
+    (tmp_path / "g.mtx").write_text(f"{banner}\n{10**6} {10**6} 1\n1 2\n")
+    refused("partition g.mtx", "1,000,000 nodes needs about 1.0 GB")
+
+
+@pytest.mark.parametrize(("name", "rows"), [("store", 300), ("molecules", 60)])
+def test_more_communities_than_rows_need_no_prediction(refused, request, monkeypatch, name, rows):
+    store = request.getfixturevalue(name)
+    distgnn.train(store, "run", hidden=4, max_steps=1, no_eval=True, threads=1)
+    monkeypatch.delattr("distgnn.training.prediction.predict")
+    refused(f"communities run --count {rows + 1}", f"more than the {rows} rows")
+
+
 def test_a_long_csv_row(refused, tmp_path):
     rows = "".join(f"{node},1,a\n" for node in range(5000))
     (tmp_path / "nodes.csv").write_text(f"id,age,note\n{rows}5000,1,{'a' * (9 << 20)}\n")
@@ -91,7 +107,8 @@ def test_many_proposals(refused, store, monkeypatch):
         ("partition edges.csv --shards 100000", "less than 100000"),
         ("partition edges.csv --shards 5", "more than the 4 nodes"),
         ("partition edges.csv --clusters 5", "more than the 4 nodes"),
-        ("train STORE --memory 100", "--memory 100 bytes is less than"),
+        ("train STORE --memory 100B", "--memory 100 bytes is less than"),
+        ("train STORE --gpu-memory 8", "a size such as 8GB"),
         ("train STORE --threads 1025", "equal to 1024"),
         ("train STORE --layers 257", "equal to 256"),
         (f"train STORE --fanout {2**31}", "Each number of --fanout"),

@@ -93,6 +93,7 @@ def test_a_job_gives_the_local_result_and_text_stays_text(cluster, url, command,
     request = urllib.request.Request(f"{url}/api/jobs/{result['job']}", headers=headers)
     with urllib.request.urlopen(request) as response:
         record = response.read().decode()
+    assert '"fingerprint"' not in log
     assert "Running entrypoint" in log and "distgnn partition" in record
     assert cluster.token not in log + record
 

@@ -222,6 +222,42 @@ def test_probabilities_and_embeddings_are_the_models(store, run):
     torch.testing.assert_close(torch.tensor(found["probability"]), expected)
 
 
+def test_an_arrow_file_holds_what_a_parquet_file_does(store, run, tmp_path, monkeypatch):
+    monkeypatch.setattr("distgnn.training.inference.PIECE", 8000)
+    distgnn.train(store, run, hidden=8, max_steps=2, no_eval=True)
+    for name in ("p.parquet", "p.ARROW"):
+        assert distgnn.predict(run, tmp_path / name, embeddings=True)["nodes"] == 300
+    found = pa.ipc.open_file(tmp_path / "p.ARROW").read_all()
+    assert found["id"].num_chunks > 2
+    assert found.to_pydict() == pq.read_table(tmp_path / "p.parquet").to_pydict()
+
+
+def test_a_failed_write_leaves_no_file(store, run, tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError("No space left on device")
+
+    distgnn.train(store, run, hidden=8, max_steps=2, no_eval=True)
+    monkeypatch.setattr(pq.ParquetWriter, "write_table", full)
+    with pytest.raises(OSError, match="No space"):
+        distgnn.predict(run, tmp_path / "p.parquet")
+    assert not [*tmp_path.glob("*p.parquet*")]
+
+
+def test_inspect_gives_the_steps_of_an_interrupted_run(store, run, monkeypatch):
+    calls, gradients = iter(range(9)), Trainer.gradients
+
+    def until_the_fourth(*arguments):
+        if next(calls) == 3:
+            raise KeyboardInterrupt
+        return gradients(*arguments)
+
+    monkeypatch.setattr(Trainer, "gradients", until_the_fourth)
+    with pytest.raises(KeyboardInterrupt):
+        distgnn.train(store, run, hidden=8, batch_size=16)
+    found = distgnn.inspect(run)
+    assert (found["finished"], found["steps"]) == (False, 3)
+
+
 def test_nothing_is_overwritten_unasked(store, run, tmp_path):
     distgnn.train(store, run, epochs=1, **SMALL)
     model = (run / "model.safetensors").read_bytes()

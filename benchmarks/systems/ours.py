@@ -60,11 +60,10 @@ def training(trainer: Trainer) -> Iterator[Step]:
 def inference(trainer: Trainer) -> Iterator[Step]:
     graph, memory, layers = trainer.graph, budget.default(), len(trainer.model.layers)
     everyone = torch.arange(graph.num_nodes, dtype=torch.int32)
-    spare = memory - graph.indices.nbytes - graph.features.own.nbytes  # as in `predict`
+    held = graph.indices.nbytes + graph.features.own.nbytes
+    room = budget.Room(memory, memory - held)  # as in `predict`
     while True:
-        for piece in Inference(graph, everyone, layers, memory, spare).run(
-            trainer.model, "Inference"
-        ):
+        for piece in Inference(graph, everyone, layers, room).run(trainer.model, "Inference"):
             piece.output.argmax(1)
             del piece
         yield None, layers * graph.num_nodes, layers * len(graph.indices)

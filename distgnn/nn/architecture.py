@@ -67,13 +67,20 @@ class Architecture:
             object.__setattr__(self, name, getattr(self, name) or value)
 
     @property
+    def widths(self) -> list[int]:
+        """Of the input, and of each layer's output."""
+        last = self.hidden if self.jumping else self.outputs
+        return [self.inputs, *[self.hidden] * (self.layers - 1), last]
+
+    @property
     def in_place(self) -> bool:
         """Whether a layer can read a whole table, as none can that first multiplies every row."""
         multiplies = self.attention == "mlp" or self.learned in ("before", "both")
-        return not (self.form or multiplies or self.input_dropout or self.kind == "mpnn")
+        return not (self.form or multiplies or self.kind == "mpnn")
 
     @property
     def takes_padding(self) -> bool:
         """Whether all of its ops on a GPU are kernels, which pass over a block's padding."""
         plain = self.aggregator != "max" and self.attention in (None, "additive")
-        return self.in_place and plain and not (self.batch_norm or self.jumping or self.head)
+        in_torch = self.input_dropout or self.batch_norm or self.jumping or self.head
+        return self.in_place and plain and not in_torch

@@ -132,15 +132,11 @@ class State(NamedTuple):
 
 
 class Model(nn.Module):
-    """`widths` are those of the input and of each layer's output.
-
-    If `watch` is set, it is called with each layer's number, block and output.
-    """
+    """If `watch` is set, it is called with each layer's number, block and output."""
 
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
-        self.shape, last = shape, shape.hidden if shape.jumping else shape.outputs
-        self.widths = [shape.inputs, *[shape.hidden] * (shape.layers - 1), last]
+        self.shape, self.widths = shape, shape.widths
         self.watch: Callable[[int, Block, Tensor], None] | None = None
         self.messages = None
         if shape.kind == "mpnn":

@@ -45,18 +45,18 @@ def embedded(folder: Place, recipe: Recipe, store: Store) -> Sample:
     shape, seat = recipe.architecture, Seat("", threads.available(), None, "cpu")
     with seating.working(seat, "", shape), torch.no_grad():
         model = load_model(folder, shape)
-        graph, memory, _ = seating.opened(store, seat, recipe, chances.in_inference)
+        graph, room, _ = seating.opened(store, seat, recipe, chances.in_inference)
         if recipe.goal.task == "graph":
             table = store.examples("graph")
             numbers = _drawn(len(table))
             graphs = Graphs(numbers, examples.graph_starts(table))
-            pieces = answering(shape, graph, graphs).run(model, "Embedding", True)
+            pieces = answering(shape, graph, graphs, room).run(model, "Embedding", True)
             rows = torch.cat([piece.embeddings for piece in pieces])
             labels = table["label"].take(numbers.numpy()).combine_chunks()
             return Sample(len(table), numbers.numpy(), rows.numpy(), labels)
         nodes, plain, labels = _drawn(graph.num_nodes), shape.head is None, None
         if exact := store.manifest.nodes + store.manifest.edges <= EXACT:
-            pieces = answering(shape, graph, nodes, memory).run(body_of(model), "Embedding", plain)
+            pieces = answering(shape, graph, nodes, room).run(body_of(model), "Embedding", plain)
             parts = [(piece.embeddings if plain else piece.output).clone() for piece in pieces]
         else:
             parts = [_sampled(model, recipe, graph, some) for some in nodes.split(BATCH)]

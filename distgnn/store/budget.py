@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import psutil
@@ -13,6 +14,16 @@ NODE_BYTES = 25
 DEFAULT_SHARE = 0.5
 """Of a host's memory. The rest is for batches, models and the processes themselves."""
 _CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+
+
+class Room(NamedTuple):
+    """A host's budget, and the bytes of it that the graph leaves `spare`."""
+
+    memory: int = 2**63
+    spare: int = 0
+
+
+UNLIMITED = Room()
 
 
 def default() -> int:

@@ -52,10 +52,11 @@ class Extended:
         counts[1:][stored] = indptr.diff().numpy()
         values = np.ones(len(src), np.float32) if weights is None else weights.numpy()
         rows = csr_array((values, src.numpy(), counts.cumsum()), (len(nodes), self._size))
-        places = self._touched.searchsorted(nodes)
-        rows += self._extra[np.where(np.isin(nodes, self._touched), places, len(self._touched))]
-        if weights is None:
-            rows.data[:] = 1
+        if (touched := np.isin(nodes, self._touched)).any():
+            places = self._touched.searchsorted(nodes)
+            rows += self._extra[np.where(touched, places, len(self._touched))]
+            if weights is None:
+                rows.data[:] = 1
         return rows
 
     def around(self, nodes: Ints, hops: int) -> Part:

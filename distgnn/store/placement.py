@@ -37,10 +37,10 @@ class Chances(NamedTuple):
 
 
 class Placed(NamedTuple):
-    """`memory` is this host's budget, and `plan` says what each host holds."""
+    """`room` is this host's, and `plan` says what each host holds."""
 
     graph: Graph
-    memory: int
+    room: budget.Room
     plan: list[dict[str, Any]]
 
 
@@ -70,7 +70,7 @@ def place(
         graph = _partial(store, peers, allowed, chances)
     rows = sum(len(part.values) for part in graph.table.parts) // manifest.inputs
     rows = manifest.nodes if graph.only_sparse else rows
-    held = {
+    held: dict[str, Any] = {
         "host": socket.gethostname(),
         "workers": len(peers.ranks),
         "memory": allowed,
@@ -84,7 +84,7 @@ def place(
     for number, entry in enumerate(plan):
         progress.say(f"Host {number} " + _described(store, **entry))
     peers.meter.take()
-    return Placed(graph, allowed, plan)
+    return Placed(graph, budget.Room(allowed, allowed - plan[peers.host]["bytes"]), plan)
 
 
 def _described(store: Store, **plan: Any) -> str:

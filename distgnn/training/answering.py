@@ -18,6 +18,7 @@ from distgnn.ops.block import Block, Pairs
 from distgnn.ops.ranges import ranges, spans, sums
 from distgnn.sampling.sampler import Sampler
 from distgnn.sampling.shares import of_graphs, of_pairs
+from distgnn.store.budget import Room
 from distgnn.store.graph import Graph
 from distgnn.store.table import DeviceTable, Table
 from distgnn.tasks.task import Graphs, Questions
@@ -31,24 +32,23 @@ GRAPH_FLOATS = 1 << 26
 """A piece of graphs has about so many, counted once for each edge."""
 
 
-def answering(shape: Architecture, graph: Graph, questions: Questions, *memory: int) -> Any:
-    """`memory` is as for an `Inference`. The result has its `nodes` and its `run`."""
+def answering(shape: Architecture, graph: Graph, questions: Questions, room: Room) -> Any:
+    """The result is like an `Inference`: it has `nodes` and `run`."""
     if isinstance(questions, Pairs):
-        return OfPairs(shape, graph, questions, *memory)
+        return OfPairs(shape, graph, questions, room)
     if isinstance(questions, Graphs):
         return OfGraphs(shape, graph, questions)
     if shape.form:
         return AtOnce(graph, questions, shape)
-    return Inference(graph, questions, shape.layers, *memory)
+    return Inference(graph, questions, shape.layers, room)
 
 
 class Embeddings:
     """The rows of the ascending `nodes` after the last layer."""
 
-    def __init__(self, shape: Architecture, graph: Graph, nodes: Tensor, *memory: int) -> None:
+    def __init__(self, shape: Architecture, graph: Graph, nodes: Tensor, room: Room) -> None:
         self.nodes, self._graph, self._width = nodes, graph, shape.outputs
-        self._inference = answering(shape, graph, nodes, *memory)
-        self._spare = memory[1] if memory[1:] else 0
+        self._inference, self._spare = answering(shape, graph, nodes, room), room.spare
 
     def table(self, model: Headed, title: str) -> Table | DeviceTable:
         rows = map(attrgetter("output"), self._inference.run(model.body, title))
@@ -58,10 +58,10 @@ class Embeddings:
 class OfPairs(Embeddings):
     """A piece's `nodes` are the pairs' positions."""
 
-    def __init__(self, shape: Architecture, graph: Graph, pairs: Pairs, *memory: int) -> None:
+    def __init__(self, shape: Architecture, graph: Graph, pairs: Pairs, room: Room) -> None:
         asked = torch.zeros(graph.num_nodes, dtype=torch.bool)
         asked[pairs.src] = asked[pairs.dst] = True
-        super().__init__(shape, graph, asked.nonzero()[:, 0].int(), *memory)
+        super().__init__(shape, graph, asked.nonzero()[:, 0].int(), room)
         self._pairs = pairs
 
     @torch.no_grad()

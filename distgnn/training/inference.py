@@ -24,6 +24,7 @@ from distgnn.ops.streams import upload
 from distgnn.sampling.prefetch import ahead
 from distgnn.sampling.sampler import block_of, compact
 from distgnn.store import maps
+from distgnn.store.budget import UNLIMITED, Room
 from distgnn.store.graph import Graph
 from distgnn.store.table import DeviceTable, Table
 from distgnn.training import tables
@@ -53,16 +54,14 @@ class Piece(NamedTuple):
 class Inference:
     """A model's output for `nodes`, which are ascending stored ids. All workers run it together.
 
-    A host's pieces take about a quarter of its `memory` budget, beside the graph. A layer's output
-    that fits in `spare` bytes stays in memory, which is faster.
+    A host's pieces take about a quarter of its budget, beside the graph. A layer's output that fits
+    in what is spare of it stays in memory, which is faster.
     """
 
-    def __init__(
-        self, graph: Graph, nodes: Tensor, layers: int, memory: int = 2**63, spare: int = 0
-    ) -> None:
+    def __init__(self, graph: Graph, nodes: Tensor, layers: int, room: Room = UNLIMITED) -> None:
         self._graph, self._peers, self._numbering = graph, graph.peers, graph.numbering()
-        self._piece = min(PIECE, max(SMALLEST_PIECE, memory // 16 // len(graph.peers.ranks)))
-        self.nodes, self._needed, self._spare = nodes, [nodes], spare
+        self._piece = min(PIECE, max(SMALLEST_PIECE, room.memory // 16 // len(graph.peers.ranks)))
+        self.nodes, self._needed, self._spare = nodes, [nodes], room.spare
         while len(self._needed) < layers:
             self._needed.insert(0, self._with_neighbours(self._needed[0]))
 
@@ -87,49 +86,56 @@ class Inference:
         model.eval()
         graph, last = self._graph, len(self._needed) - 1
         stages = [Stage(model, number) for number in range(last + 1)]
-        # A layer that narrows its input does so before that is stored, fetched and aggregated.
-        early = [stage.narrows and not (embed and stage is stages[last]) for stage in stages]
         with progress.bar(title, sum(len(self._peers.mine(n)) for n in self._needed)) as advance:
             table, held = graph.features, torch.arange(graph.num_nodes, dtype=torch.int32)
-            if early[0]:
-                rows: Iterator[Tensor] = map(stages[0].project, self._own_features(held))
-                table = tables.stored(graph, held, rows, stages[0].projected, self._spare)
+            projected = False
             for number, (stage, nodes) in enumerate(zip(stages, self._needed, strict=True)):
-                apply: Any = stage.combine if early[number] else stage
+                whole = table if embed and number == last else None
+                # A layer that narrows its input does so before that is fetched and aggregated.
+                if stage.narrows and not projected:
+                    rows: Iterator[Tensor] = map(stage.project, self._own_rows(table, held))
+                    table = tables.stored(graph, held, rows, stage.projected, self._spare)
                 width = max(table.width, stage.width, model.widths[number + 1])
                 inputs = self._inputs(nodes, table, held, width, stage.in_place)
-                embedded = model.widths[last] if embed and number == last else 0
-                pieces = self._outputs(apply, inputs, embedded, advance)
+                pieces = self._outputs(stage.combine if stage.narrows else stage, inputs, advance)
                 if number < last:
                     rows, width = map(attrgetter("output"), pieces), stage.width
-                    if early[number + 1]:
+                    # Rows that are not wanted as embeddings are not even stored at full width.
+                    projected = stages[number + 1].narrows and not (embed and number + 1 == last)
+                    if projected:
                         rows = map(stages[number + 1].project, rows)
                         width = stages[number + 1].projected
                     table, held = tables.stored(graph, nodes, rows, width, self._spare), nodes
-            yield from pieces
+            for piece in pieces:
+                if whole is not None:
+                    own = dense(self._rows(whole, piece.nodes))[:, : model.widths[last]]
+                    piece = piece._replace(embeddings=own)
+                yield piece
+                del piece
         if table.own.nbytes > IN_PLACE:
             buffers.release()
 
-    def _own_features(self, everyone: Tensor) -> Iterator[Input]:
-        graph, mine = self._graph, self._peers.mine(everyone)
-        width = 256 if graph.only_sparse else graph.features.width
-        for nodes in mine.split(max(1, self._piece // 8 // width)):
-            if graph.sparse is not None:
-                yield graph.sparse.index_select(0, nodes)
-            else:
-                yield graph.features.local().gather(nodes)
+    def _rows(self, table: Table | DeviceTable, nodes: Tensor) -> Input:
+        """Of `nodes` that this host owns."""
+        graph = self._graph
+        if table is graph.features and graph.sparse is not None:
+            return graph.sparse.index_select(0, nodes)
+        return table.local().gather(nodes)
+
+    def _own_rows(self, table: Table | DeviceTable, held: Tensor) -> Iterator[Input]:
+        width = 256 if table is self._graph.features and self._graph.only_sparse else table.width
+        for nodes in self._peers.mine(held).split(max(1, self._piece // 8 // width)):
+            yield self._rows(table, nodes)
 
     def _outputs(
         self,
-        layer: Callable[[Block, Input], Tensor],
+        layer: Callable[[Block, Any], Tensor],
         inputs: Iterator[Arguments],
-        embedded: int,
         advance: Callable[[float], None],
     ) -> Iterator[Piece]:
         for nodes, block, x in inputs:
             if len(nodes):
-                own = dense(x.index_select(0, block.dst_rows))[:, :embedded] if embedded else None
-                yield Piece(nodes, layer(block, x), own)
+                yield Piece(nodes, layer(block, x))
                 advance(len(nodes))
             del block, x
 

@@ -67,8 +67,8 @@ def train(
 
     with seating.working(seat, SMALLER, recipe.architecture), torch.enable_grad():
         # A damaged store is found here, before a model that is to be replaced is lost.
-        graph, memory, plan = seating.opened(store, seat, recipe, likely)
-        trainer = Trainer(graph, recipe, memory, factory)
+        graph, room, plan = seating.opened(store, seat, recipe, likely)
+        trainer = Trainer(graph, recipe, room, factory)
         keeper = Keeper(folder, record, trainer)
         splits = trainer.task.splits
         if recipe.evaluate and "valid" not in splits:

@@ -50,11 +50,12 @@ class Host:
             return None
         # Kubernetes writes 8Gi for 8GiB.
         text = re.sub(r"(?i)i$", "iB", str(size).strip())
+        # Whoever types a bare 8 does not mean 8 bytes.
+        bare = isinstance(size, str) and re.fullmatch(r"[1-9]\d{0,2}|\d+\.\d+", text)
         with suppress(pydantic.ValidationError):
-            if re.fullmatch(r"[\d.]+ ?[A-Za-z]*", text):
+            if re.fullmatch(r"[\d.]+ ?[A-Za-z]*", text) and not bare:
                 return max(1, pydantic.TypeAdapter(pydantic.ByteSize).validate_python(text))
-        flag = "--" + name.replace("_", "-")
-        raise UserError(f"{flag} should be a size such as 8GB or 512MiB; it is {size!r}.")
+        raise UserError(f"{flag(name)} should be a size such as 8GB or 512MiB; it is {size!r}.")
 
 
 @dataclass(frozen=True)

@@ -3,25 +3,23 @@
 import itertools
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from distgnn import group
-from distgnn.folders import cache_folder, replacing
+from distgnn import group, outputs
+from distgnn.folders import cache_folder
 from distgnn.interop.factory import Factory
-from distgnn.nn.architecture import Architecture
 from distgnn.nn.heads import body_of
 from distgnn.objects import Place
 from distgnn.ops.block import Pairs
 from distgnn.sampling import chances
 from distgnn.store import budget, examples, hiding
+from distgnn.store.budget import Room
 from distgnn.store.format import Store
 from distgnn.store.graph import Graph
 from distgnn.tasks import answers, held_out
@@ -34,7 +32,7 @@ from distgnn.training.inference import Piece
 from distgnn.training.proposing import proposals
 from distgnn.training.recipe import Recipe
 from distgnn.training.run import read_legend, read_run
-from distgnn.training.weights import fill, new_model, read_weights
+from distgnn.training.weights import load_model
 
 SMALLER = "Lower --gpu-memory or --memory, or use --device cpu"
 
@@ -52,13 +50,13 @@ def predict(store: Store, request: Request, asked: Asked, seat: Seat) -> dict[st
     """Predict as one worker of the current process group, or alone. The first writes the file."""
     recipe = read_run(request.folder).recipe
     with seating.working(seat, SMALLER, recipe.architecture):
-        model, goal = _model(request, recipe.architecture), recipe.goal
-        known, memory, plan = seating.opened(store, seat, recipe, chances.in_inference)
-        graph, spare = known, memory - plan[known.peers.host]["bytes"]
+        model = load_model(request.folder, recipe.architecture, request.factory, together=True)
+        placed = seating.opened(store, seat, recipe, chances.in_inference)
+        graph = known = placed.graph
         if asked.hides:
-            held = held_out.held_out(hiding.visible(known), goal, recipe.seed)
+            held = held_out.held_out(hiding.visible(known), recipe.goal, recipe.seed)
             graph = held_out.hidden(known, held)
-        made = _Answers(request, recipe, model.to(graph.device), graph, (memory, spare))
+        made = _Answers(request, recipe, model.to(graph.device), graph, placed.room)
         match asked.about:
             case "pairs":
                 tables = made.of_pairs(asked.pairs)
@@ -77,31 +75,25 @@ def predict_some(
     """Predict alone. `around(hops)` gives a graph, and how many of its first nodes are wanted."""
     recipe = read_run(request.folder).recipe
     with seating.working(seat, SMALLER, shape := recipe.architecture):
-        memory, model = seat.memory or budget.default(), _model(request, shape)
+        memory = seat.memory or budget.default()
+        model = load_model(request.folder, shape, request.factory)
         graph, count = around(None if "batch" in shape.traits else shape.layers)
-        answers = _Answers(request, recipe, model, graph, (memory, memory // 2))
-        return _write(request.out, "nodes", answers.of_nodes(count))
-
-
-def _model(request: Request, shape: Architecture) -> nn.Module:
-    # One worker reads the weights, so that all have the same even while a job is improving them.
-    weights = group.from_first({} if group.rank() else read_weights(request.folder))
-    fill(model := new_model(shape, 0, request.factory), weights, request.folder)
-    return model
+        made = _Answers(request, recipe, model, graph, Room(memory, memory // 2))
+        return _write(request.out, "nodes", made.of_nodes(count))
 
 
 class _Answers:
     """Each method yields this worker's rows of the file."""
 
     def __init__(
-        self, request: Request, recipe: Recipe, model: Any, graph: Graph, memory: tuple[int, int]
+        self, request: Request, recipe: Recipe, model: Any, graph: Graph, room: Room
     ) -> None:
         self._shape, self._target = recipe.architecture, recipe.goal.target
-        self._model, self._graph, self._memory = model.eval(), graph, memory
+        self._model, self._graph, self._room = model, graph, room
         self._legend, self._embed = read_legend(request.folder), request.embed
 
     def _pieces(self, model: Any, questions: Questions, embed: bool) -> Iterator[Piece]:
-        inference = answering(self._shape, self._graph, questions, *self._memory)
+        inference = answering(self._shape, self._graph, questions, self._room)
         return inference.run(model, "Predicting", embed)
 
     def _table(self, keys: dict[str, Any], out: Tensor | None, rows: Tensor | None) -> pa.Table:
@@ -138,7 +130,7 @@ class _Answers:
 
     def proposed(self, known: Graph, nodes: Any, count: int) -> Iterator[pa.Table]:
         everyone = torch.arange(known.num_nodes, dtype=torch.int32)
-        rows = Embeddings(self._shape, self._graph, everyone, *self._memory)
+        rows = Embeddings(self._shape, self._graph, everyone, self._room)
         table, asked = rows.table(self._model, "Embedding"), everyone if nodes is None else nodes
         found = proposals(known, table, self._model.head, torch.tensor(np.asarray(asked)), count)
         for pairs, rank, scores in found:
@@ -153,15 +145,7 @@ class _Answers:
 
 
 def _write(out: Place, about: str, tables: Iterator[pa.Table]) -> dict[str, Any]:
-    with ExitStack() as stack:
-        writer, count = None, 0
-        for table in group.to_first(_spooled(tables) if group.rank() else tables):
-            if writer is None:
-                path = stack.enter_context(replacing(out))
-                writer = pq.ParquetWriter(path, table.schema, use_dictionary=["prediction"])
-                stack.enter_context(writer)
-            writer.write_table(table)
-            count += len(table)
+    count = outputs.write(group.to_first(_spooled(tables) if group.rank() else tables), out)
     return {about: group.from_first(count), "out": str(out)}
 
 

@@ -105,6 +105,12 @@ def checkpoints(folder: Place) -> list[Place]:
     return sorted(found, key=lambda path: path.name, reverse=True)
 
 
+def saved_steps(folder: Place) -> int:
+    """The steps that the newest checkpoint has taken."""
+    names = [path.name.removeprefix(CHECKPOINT).partition(".")[0] for path in checkpoints(folder)]
+    return max(map(int, filter(str.isdecimal, names)), default=0)
+
+
 @contextmanager
 def claimed(folder: Place, store: Store, recipe: Recipe, overwrite: bool) -> Iterator[Run]:
     """Check and lock `folder`, and yield the run that is to be in it. Nothing is changed yet.

@@ -20,6 +20,7 @@ from distgnn.sampling import bounds
 from distgnn.sampling.feed import Feed, Share
 from distgnn.sampling.sampler import Batch, Sampler
 from distgnn.sampling.schedule import Step
+from distgnn.store.budget import UNLIMITED, Room
 from distgnn.store.graph import Graph
 from distgnn.tasks import labelled
 from distgnn.tasks.goal import PAIRED
@@ -60,20 +61,19 @@ class Trainer:
     """All workers call the same methods with the same arguments, and get the same results."""
 
     def __init__(
-        self, graph: Graph, recipe: Recipe, memory: int = 2**63, factory: Factory | None = None
+        self, graph: Graph, recipe: Recipe, room: Room = UNLIMITED, factory: Factory | None = None
     ) -> None:
         self.recipe, self.task, shape = recipe, _task(graph, recipe), recipe.architecture
         self.graph = graph = self.task.graph
-        self.meter, self._memory, self._last_gradient = graph.peers.meter, memory, 0.0
+        self.meter, self._room, self._last_gradient = graph.peers.meter, room, 0.0
         self.model = new_model(shape, recipe.seed, factory).to(graph.device)
         self.optimiser = Adam(self.model.parameters(), recipe.lr, recipe.weight_decay)
         own, shared, most = bool(shape.form), recipe.sampler == "labor", None
         dtype = torch.bfloat16 if recipe.precision == "bf16" else torch.float32
         if shape.takes_padding and not graph.samples_apart:
             most = bounds.of(graph, recipe.sampler, recipe.fanout, recipe.batch)
-        sampler = Sampler(
-            graph, recipe.fanout, shared, recipe.seed, dtype, most, own, shape.in_place
-        )
+        in_place = shape.in_place and not shape.input_dropout
+        sampler = Sampler(graph, recipe.fanout, shared, recipe.seed, dtype, most, own, in_place)
         by_clusters = recipe.sampler == "cluster"
         size = self.task.most if recipe.sampler == "full" else min(recipe.batch, self.task.most)
         size = recipe.batch if by_clusters else size
@@ -134,7 +134,7 @@ class Trainer:
         """On one of the task's `splits`."""
         shape, task, started = self.recipe.architecture, self.task, time.perf_counter()
         if split not in self._evaluations:
-            made = answering(shape, task.whole, task.questions(split), self._memory)
+            made = answering(shape, task.whole, task.questions(split), self._room)
             place = task.whole.num_nodes, task.whole.device
             self._evaluations[split] = made, None if shape.form else Smoothness(made.nodes, *place)
         inference, smoothness = self._evaluations[split]

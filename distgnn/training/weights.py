@@ -7,6 +7,7 @@ import torch
 from rich.filesize import decimal
 from torch import Tensor, nn
 
+from distgnn import group
 from distgnn.errors import UserError
 from distgnn.interop.adapting import build
 from distgnn.interop.factory import Factory
@@ -31,8 +32,7 @@ def new_model(architecture: Architecture, seed: int, factory: Factory | None = N
 
 def check_room(shape: Architecture) -> None:
     """By the least that a model of ours has. Training holds five numbers for each weight."""
-    widths = [shape.inputs, *[shape.hidden] * (shape.layers - 1), shape.outputs]
-    needed = 0 if shape.form else 5 * 4 * sum(a * b for a, b in pairwise(widths))
+    needed = 0 if shape.form else 5 * 4 * sum(a * b for a, b in pairwise(shape.widths))
     if needed > (limit := budget.limit()):
         raise UserError(
             f"Training these weights needs {decimal(needed)} or more, and this machine allows "
@@ -67,8 +67,10 @@ def fill(model: nn.Module, weights: dict[str, Tensor], folder: Place) -> None:
 
 
 def load_model(
-    folder: Place, architecture: Architecture, factory: Factory | None = None
+    folder: Place, shape: Architecture, factory: Factory | None = None, together: bool = False
 ) -> nn.Module:
-    weights, model = read_weights(folder), new_model(architecture, 0, factory)
-    fill(model, weights, folder)
+    """If all workers call this `together`, one reads, since a job may be improving the weights."""
+    weights = {} if together and group.rank() else read_weights(folder)
+    weights = group.from_first(weights) if together else weights
+    fill(model := new_model(shape, 0, factory), weights, folder)
     return model.eval()

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from distgnn import progress
 from distgnn.errors import UserError
+from distgnn.partitioner import memory
 from distgnn.partitioner.options import Columns, NodeColumns, is_none
 from distgnn.partitioner.sources import (
     edge_columns,
@@ -31,6 +32,8 @@ def read_graph(
 ) -> Source:
     """`grouped` says that a column of graph ids is to be read, unless `graph` knows its graphs."""
     bare = nodes is None and not (arrays or graph.arrays or graph.others)
+    if bare and graph.ids is not None:
+        memory.check(len(graph.ids), 0, bare=True)
     columns = _for_edges(graph.edges, columns) if bare else columns
     columns = replace(_with_own(graph, replace(columns, graph=None)), graph=columns.graph)
     if graph.graphs is not None:
