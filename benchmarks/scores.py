@@ -126,9 +126,11 @@ CASES = {
 }
 
 
-def _partition(graph: str, data: Path, store: Path) -> None:
+def partition(graph: str, data: Path, store: Path) -> None:
     source: Any = data / graph
     options: dict[str, Any] = {"label": "3", "directed": True} if graph == BITCOIN else {}
+    if graph == "facebook":
+        options["label"] = "page_type"
     if graph.startswith("random"):
         (nodes, edges, width), random = RANDOM, np.random.default_rng(0)
         source = random.integers(nodes, size=(2, edges))
@@ -137,7 +139,7 @@ def _partition(graph: str, data: Path, store: Path) -> None:
     distgnn.partition(source, store, **options)
 
 
-def _scores(case: Case, store: Path, run: Path, options: dict[str, Any]) -> Scores:
+def scores_of(case: Case, store: Path, run: Path, options: dict[str, Any]) -> Scores:
     """Of one seed: the means over its folds, if it has any."""
     folds = [{"fold": fold} for fold in range(int(options.get("folds", 0)))]
     found = []
@@ -169,9 +171,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             store, run = Path(args.stores or scratch, case.graph), Path(scratch, "run")
             try:
                 if not store.exists():
-                    _partition(case.graph, args.data, store)
+                    partition(case.graph, args.data, store)
                 found = [
-                    _scores(case, store, run, case.options | {"seed": seed} | given)
+                    scores_of(case, store, run, case.options | {"seed": seed} | given)
                     for seed in range(args.seeds)
                 ]
             except (distgnn.UserError, distgnn.RunError) as error:
