@@ -4,6 +4,7 @@ python -m benchmarks.commands SOURCE --task link
 """
 
 import argparse
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -20,25 +21,29 @@ import distgnn
 from benchmarks import results
 from distgnn import progress
 from distgnn.options import flag
+from distgnn.partitioner import synthetic
 from distgnn.store.format import open_store
 
 
-def _seconds(call: Callable[[], Any]) -> str:
-    started = time.perf_counter()
-    call()
-    return f"{time.perf_counter() - started:.2f}"
-
-
-def _row(verb: str, given: Path, note: str = "", **options: Any) -> dict[str, str]:
+def _row(verb: str, given: Any = None, note: str = "", **options: Any) -> dict[str, str]:
     """The command comes second, so that it too finds the store decoded and the kernels compiled."""
+
+    def seconds(call: Callable[[], Any]) -> str:
+        if verb == "generate":  # It has no --overwrite.
+            shutil.rmtree(options["out"], ignore_errors=True)
+        started = time.perf_counter()
+        call()
+        return f"{time.perf_counter() - started:.2f}"
+
     flags = [
         flag(name) if value is True else f"{flag(name)}={value}" for name, value in options.items()
     ]
-    command = [sys.executable, "-m", "distgnn", verb, given, *flags]
-    twin = partial(getattr(distgnn, verb), given, **options)
+    words = ["--", *given] if isinstance(given, list) else [given] if given else []
+    command = [sys.executable, "-m", "distgnn", verb, *flags, *words]
+    twin = partial(getattr(distgnn, verb), *[given] if given else [], **options)
     with progress.redirect(lambda _: None):
-        first, again = _seconds(twin), _seconds(twin)
-    typed = _seconds(partial(subprocess.run, command, check=True, capture_output=True))
+        first, again = seconds(twin), seconds(twin)
+    typed = seconds(partial(subprocess.run, command, check=True, capture_output=True))
     row = {"Command": f"`{verb}`{note}", "Typed": typed, "Python": again, "First call": first}
     print(*row.values(), file=sys.stderr, flush=True)
     return row
@@ -49,6 +54,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("source", type=Path)
     parser.add_argument("--task", default="node")
     parser.add_argument("--steps", type=int, default=50, help="of `train`")
+    parser.add_argument("--address", help="of a Jobs API on this machine, to time `submit` too")
     args = parser.parse_args(arguments)
     with tempfile.TemporaryDirectory() as folder:
         store, run, labels, out = (
@@ -73,7 +79,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
             row("predict", run, " of 100 `--ids`", out=out, ids=some),
             row("communities", run, " `--count 20`", out=out, count=20),
             _row("report", run),
+            _row("generate", out=Path(folder, "graph"), scale=len(ids) / synthetic.NODES),
+            _row("demo"),
         ]
+        if args.address:
+            rows.append(_row("submit", ["inspect", store], " of `inspect`", address=args.address))
     print(results.table(rows))
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -11,7 +10,6 @@ import pyarrow.parquet as pq
 
 from distgnn.errors import UserError
 from distgnn.folders import replacing
-from distgnn.locks import sole_file
 from distgnn.objects import Place
 
 ARROW = (".arrow", ".feather")
@@ -19,11 +17,12 @@ TEXT = (".csv", ".tsv", ".json", ".txt", ".xlsx", ".gz")
 """A spreadsheet would run an id such as `=A1` in these, and to escape it would change the id."""
 
 
-def claimed(out: Place, overwrite: bool) -> AbstractContextManager[Place]:
-    """As `sole_file`."""
-    if out.is_dir() or _ending(out) in TEXT:
-        raise UserError(f"The result is one Parquet file. Give FILE.parquet as --out, not {out}.")
-    return sole_file(out, overwrite)
+def check_name(out: Place) -> None:
+    if _ending(out) in TEXT:
+        raise UserError(
+            f"Give FILE.parquet or FILE.arrow as --out, not {out}. "
+            "`pandas.read_parquet(FILE).to_csv(...)` turns the first into text."
+        )
 
 
 def write(tables: Iterator[pa.Table], out: Place) -> int:

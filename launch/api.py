@@ -104,7 +104,7 @@ def train(store: Location, out: Location, config: Location | None = None, **opti
 
 
 def predict(run: Location, out: Location, **options: Any) -> Result:
-    """Write a run's prediction for nodes, pairs or graphs to a Parquet file."""
+    """Write a run's prediction for nodes, pairs or graphs to a Parquet or Arrow file."""
     from distgnn.launch import launcher
     from distgnn.training.options import PredictOptions
 
@@ -120,7 +120,6 @@ def predict(run: Location, out: Location, **options: Any) -> Result:
 
 def communities(folder: Location, out: Location, **options: Any) -> Result:
     """Write each node's community: a store's clusters, or those of a run's embeddings."""
-    from distgnn import outputs
     from distgnn.folders import cache_folder
     from distgnn.launch import launcher
     from distgnn.partitioner import communities as found
@@ -129,7 +128,7 @@ def communities(folder: Location, out: Location, **options: Any) -> Result:
     from distgnn.training.run import is_run
 
     chosen, place = parse(CommunityOptions, options), locate(folder)
-    with outputs.claimed(locate(out), chosen.overwrite), ExitStack() as stack:
+    with launcher.result_file(locate(out), chosen.overwrite), ExitStack() as stack:
         if not is_run(place):
             tables = found.of_store(open_store(place))
             if chosen.count:
@@ -142,7 +141,7 @@ def communities(folder: Location, out: Location, **options: Any) -> Result:
             path, how = Path(scratch, "rows.arrow"), PredictOptions(embeddings=True, **rest)
             launcher.launch(how, launcher.embedding(place, path, how, chosen.count))
             tables = found.of_embeddings(path, chosen.count, chosen.seed)
-        return {**found.write(tables, locate(out)), "out": str(out)}
+        return {**found.write(tables, locate(out)), "out": str(locate(out).absolute())}
 
 
 def report(run: Location, out: Location | None = None, **options: Any) -> Result:

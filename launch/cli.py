@@ -141,13 +141,19 @@ def read(words: Sequence[str]) -> dict[str, Any]:
     return vars(parser().parse_args(words))
 
 
+def _skip_last_collection() -> None:
+    # Triton's bindings would report each object that is left as a leak.
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     # A job that is told to stop cleans up as it does on Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if arguments is None:
         # The collector would walk torch's objects again and again as they load, and once at exit.
         gc.set_threshold(50_000)
-        atexit.register(gc.freeze)
+        atexit.register(_skip_last_collection)
     verb: Any = None
     try:
         values = read((sys.argv[1:] if arguments is None else arguments) or ["--help"])

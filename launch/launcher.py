@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from distgnn import outputs, progress
 from distgnn.errors import UserError
 from distgnn.launch import asking, embedded, joined, network, torchrun
 from distgnn.launch.job import Job, Prediction, Result, Training
-from distgnn.locks import LOCK
+from distgnn.locks import LOCK, sole_file
 from distgnn.objects import Place, locate
-from distgnn.store.format import Store, is_store, open_store
+from distgnn.store.format import EXAMPLES, TABLES, Store, is_store, open_store
 from distgnn.training import devices, run
 from distgnn.training.options import Hardware, PredictOptions, TrainOptions
 from distgnn.training.recipe import recipe
@@ -58,6 +59,8 @@ def prediction(
     """`given` has those of `nodes`, `edges`, `ids` and `pairs` that are."""
     record = run.read_run(folder)
     store = _store_of(record, options.store)
+    if not record.result and (folder / run.MODEL).exists():
+        progress.say(f"{folder} has not finished training, so this is its best model so far")
     if options.model and not record.recipe.architecture.form:
         raise UserError(f"{folder} holds a built-in model. Leave out --model.")
     arrives = "nodes" in given or ("edges" in given and record.structural)
@@ -73,7 +76,7 @@ def prediction(
         if options.workers > 1 or options.address or options.device == "cuda":
             progress.say("Chosen nodes are predicted in this process, on the CPU")
         hardware = replace(hardware, workers=1, address=None, device="cpu")
-    with outputs.claimed(out, options.overwrite) as lock:
+    with result_file(out, options.overwrite) as lock:
         yield Prediction(
             hardware,
             store,
@@ -94,6 +97,19 @@ def embedding(folder: Place, out: Place, options: PredictOptions, count: int) ->
         if count > (rows := manifest.examples["graph"].file.rows if of_graphs else manifest.nodes):
             raise UserError(f"--count {count:,} is more than the {rows:,} rows. Choose fewer.")
         yield job
+
+
+def result_file(out: Place, overwrite: bool) -> AbstractContextManager[Place]:
+    """As `sole_file`. Not even `overwrite` lets it spoil a run or a store."""
+    outputs.check_name(out)
+    if out.is_dir():
+        raise UserError(f"The result is one file, and {out} is a folder. Choose another --out.")
+    place = out.resolve() if isinstance(out, Path) else out
+    if run.is_own(place.name) and run.is_run(place.parent):
+        raise UserError(f"{out} is one of the run's own files. Choose another --out.")
+    if (folder := place.parent).name in (*TABLES, *EXAMPLES.values()) and is_store(folder.parent):
+        raise UserError(f"{folder} holds a store's own files. Choose another --out.")
+    return sole_file(out, overwrite)
 
 
 def _store_of(record: run.Run, moved: str | Place | None) -> Store:

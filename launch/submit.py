@@ -109,7 +109,8 @@ def _succeeded(result: Result) -> Result:
 
 def prepare(given: list[str], more: Sequence[str] = ()) -> tuple[list[str], dict[str, Path]]:
     """Check a command, and return the words that the cluster runs and the files that it needs."""
-    from distgnn.launch import cli, shipping
+    from distgnn import outputs
+    from distgnn.launch import api, cli, shipping
 
     commands = {command.verb.__name__: command for command in cli.COMMANDS}
     if not given or given[0] not in commands:
@@ -127,6 +128,8 @@ def prepare(given: list[str], more: Sequence[str] = ()) -> tuple[list[str], dict
                 "on the cluster. Give an absolute path that its hosts share, or a URL such as "
                 "s3://bucket/name."
             )
+    if command.verb in (api.predict, api.communities):
+        outputs.check_name(Path(values["out"].partition("?")[0]))
     module = shipping.own_module(values.get("model"))
     positional = [command.given[0]] if command.given else []
     if command.options:

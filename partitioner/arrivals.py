@@ -73,8 +73,8 @@ def attach(
     else:
         part = extended.around(wanted, hops + structure.HOPS * fitted.structural)
     progress.say(
-        f"Attached {len(new):,} nodes and {len(given.src):,} edges. The {len(wanted):,} nodes to "
-        f"predict depend on {len(part.nodes):,}"
+        f"New nodes: {len(new):,}. New edges: {len(given.src):,}. Nodes to predict: "
+        f"{len(wanted):,}, from a neighbourhood of {len(part.nodes):,}"
     )
     if fitted.structural:
         # New edges change the structure around stored nodes too.

@@ -83,8 +83,8 @@ def positions(index: Index, listed: pa.Array, store: Store) -> Ints:
     if unknown := int((found < 0).sum()):
         raise UserError(
             f"In --ids, {listed[int(found.argmin())].as_py()!r:.80} is not a node of {store.folder}"
-            + f", nor are {unknown - 1:,} more" * (unknown > 1)
-            + ". List ids as the tables of `partition` had them."
+            + f" (unknown ids in all: {unknown:,})" * (unknown > 1)
+            + ". Write ids as the tables of `partition` did, and list those with commas in a file."
         )
     return found
 

@@ -40,10 +40,12 @@ def of_nodes(source: Source, seed: int) -> Split:
     return split
 
 
-def drawn(nodes: NDArray[np.intp], seed: int) -> Split:
+def drawn(nodes: NDArray[np.intp], seed: int, whose: str = "") -> Split:
     held, split = int(HELD_OUT * len(nodes)), np.empty(len(nodes), np.int8)
     split[shuffled(nodes, seed)] = np.repeat([0, 1, 2], [len(nodes) - 2 * held, held, held])
-    progress.say(f"No split is given, so one is drawn with seed {seed}: {listed(sizes(split))}")
+    progress.say(
+        f"No split is given{whose}, so one is drawn with seed {seed}: {listed(sizes(split))}"
+    )
     return split
 
 

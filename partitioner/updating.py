@@ -61,7 +61,7 @@ def update(folder: Place, out: Place, options: UpdateOptions, held: dict[str, An
             source = replace(source, features=fitted.features)
             manifest = replace(manifest, entries=fitted.entries, **fitted.inputs)
         split = splitting.of_nodes(source, options.seed)
-        progress.say(f"Replacing the {' and the '.join(changed)}")
+        progress.say(f"Replacing the {' and the '.join(changed)}. All else is kept")
 
         cluster, position = old["cluster"].to_numpy(), stored_id.argsort().astype(np.int32)
         placement = shards.Placement(position, stored_id, cluster, np.array(manifest.shard_starts))
@@ -199,7 +199,7 @@ def _with_newly_labelled(
         return split
     progress.say(f"{len(nodes):,} nodes have a label for the first time")
     if seen is None:
-        split[nodes] = splitting.drawn(nodes, seed)
+        split[nodes] = splitting.drawn(nodes, seed, " for those")
     else:
         unseen = nodes[~seen[nodes]]
         split[nodes] = 0

@@ -73,6 +73,14 @@ def test_scores_come_beside_a_constant_predictor(benchmark, rated, tmp_path, cap
     assert "constant rmse" in capsys.readouterr().out
 
 
+def test_a_change_to_what_is_the_default_scores_as_the_default(data, capsys):
+    from benchmarks import defaults
+
+    defaults.main([str(data), "model=gcn", "max_steps=1", "--graphs", "cora"])
+    usual, same, brief = (row.split("|")[2] for row in capsys.readouterr().out.splitlines()[2:5])
+    assert float(usual) == float(same) > float(brief)
+
+
 def test_scaling_hosts_hold_only_their_own_shards(benchmark):
     words = "--own-shards --workers 2 --modes weak --batch-size 8 --hidden 16 --max-steps 2"
     (run,), page = benchmark("scaling", *words.split(), "--no-eval")

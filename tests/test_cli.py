@@ -48,6 +48,13 @@ def test_each_command_prints_one_json_object(tmp_path):
     )
 
 
+def test_a_command_that_loaded_triton_ends_quietly():
+    pytest.importorskip("triton")
+    code = "import triton; from distgnn.launch.cli import main; main()"
+    done = subprocess.run([sys.executable, "-c", code, "--version"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 def test_the_demo_runs_with_little_shared_memory_and_no_home_or_install_to_write_to(
     tmp_path, cache
 ):

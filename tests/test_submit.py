@@ -210,6 +210,7 @@ def test_a_bad_address_or_id_is_one_line(cluster, url, closed, command, monkeypa
         ("submit --address URL -- train /s --out /r --model mlp", "--model"),
         ("submit --address URL -- train /s --out /r --config typo.yaml", "Did you mean 'epochs'"),
         ("submit --address URL -- train /s --out /r --config no.yaml", "cannot be read"),
+        ("submit --address URL -- predict /r --out /p.csv", "FILE.parquet or FILE.arrow"),
         ("submit --address URL -- train s --out /r", "'s' is relative"),
         ("submit --address URL -- train s3://b/s --out ~/r", "'~/r' is relative"),
         ("submit --address URL -- partition /g --out /s --nodes n.csv", "'n.csv' is relative"),

@@ -136,7 +136,7 @@ def test_the_best_model_is_kept_and_patience_stops_the_run(store, run, monkeypat
 
 @pytest.mark.parametrize("no_eval", [False, True])
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_a_good_model(
-    store, run, monkeypatch, no_eval
+    store, run, monkeypatch, capsys, no_eval
 ):
     def change(trainer, epoch):
         trainer.optimiser.lr = 1e37 if epoch == 4 else 0.02
@@ -145,6 +145,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_a_good_model(
     with pytest.raises(RunError, match=r"not finite.*model of epoch 3"):
         distgnn.train(store, run, no_eval=no_eval, **SMALL)
     assert np.isfinite(predictions(run)["probability"]).all()
+    assert "has not finished training" in capsys.readouterr().err
     assert not distgnn.inspect(run)["finished"]
 
 
@@ -232,6 +233,25 @@ def test_an_arrow_file_holds_what_a_parquet_file_does(store, run, tmp_path, monk
     assert found.to_pydict() == pq.read_table(tmp_path / "p.parquet").to_pydict()
 
 
+def test_a_result_never_replaces_a_file_of_a_run_or_a_store(partition, run, tmp_path):
+    store = partition(*community_tables())
+    distgnn.train(store, run, hidden=8, max_steps=2)
+    (tmp_path / "link").symlink_to(run)
+    own = [run / "classes.parquet", tmp_path / "link" / "test.parquet", run / "model.safetensors"]
+    own.append(next((store / "nodes").iterdir()))
+    before = [path.read_bytes() for path in own]
+    for out in own:
+        with pytest.raises(UserError, match="own files"):
+            distgnn.predict(run, out, overwrite=True)
+        with pytest.raises(UserError, match="own files"):
+            distgnn.communities(store, out, overwrite=True)
+    assert [path.read_bytes() for path in own] == before
+    distgnn.predict(run, run / "mine.parquet")
+    (run / "mine.parquet").replace(run / "classes.parquet")
+    with pytest.raises(UserError, match=r"classes\.parquet is damaged"):
+        distgnn.predict(run, tmp_path / "p.parquet")
+
+
 def test_a_failed_write_leaves_no_file(store, run, tmp_path, monkeypatch):
     def full(*_):
         raise OSError("No space left on device")
@@ -261,6 +281,7 @@ def test_inspect_gives_the_steps_of_an_interrupted_run(store, run, monkeypatch):
 def test_nothing_is_overwritten_unasked(store, run, tmp_path):
     distgnn.train(store, run, epochs=1, **SMALL)
     model = (run / "model.safetensors").read_bytes()
+    (tmp_path / "mine.parquet").write_bytes(b"mine")
     with pytest.raises(UserError, match="--overwrite"):
         distgnn.train(store, run, epochs=2, seed=1, **SMALL)
     with pytest.raises(UserError, match="--fanout"):
@@ -268,7 +289,7 @@ def test_nothing_is_overwritten_unasked(store, run, tmp_path):
     with pytest.raises(UserError, match="neither empty nor a run"):
         distgnn.train(store, tmp_path, overwrite=True)
     with pytest.raises(UserError, match="--overwrite"):
-        distgnn.predict(run, run / "model.safetensors")
+        distgnn.predict(run, tmp_path / "mine.parquet")
     assert (run / "model.safetensors").read_bytes() == model
     distgnn.train(store, run, epochs=2, overwrite=True, **SMALL)
     assert [line["epoch"] for line in records(run) if "loss" in line] == [1, 2]

@@ -75,7 +75,8 @@ class Factory:
         except (ImportError, AttributeError) as error:
             raise UserError(
                 f"The model {self.name} cannot be imported: {error}. Run this in the folder of "
-                "its module, put that on PYTHONPATH, or name it anew with --model."
+                "its module, or put that on PYTHONPATH. If it has moved, or for `submit` to ship "
+                "it, name it with --model."
             ) from None
         if not callable(found):
             raise UserError(f"{self.name} must be a function or class that makes a model.")

@@ -77,5 +77,3 @@ def _recorded(source: Source) -> pa.Table:
         raise Missing(
             f"The run has no {run.BREAKDOWN}, which earlier versions did not write."
         ) from None
-    except pa.ArrowInvalid:
-        raise Missing(f"The run's {run.BREAKDOWN} is damaged.") from None

@@ -5,7 +5,7 @@ import io
 import json
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -59,6 +59,11 @@ def is_run(folder: Place) -> bool:
     return path.is_file() and f'"{FORMAT}"'.encode() in path.read_bytes()
 
 
+def is_own(name: str) -> bool:
+    """Whether training writes a file of that name."""
+    return name in (RECORD, MODEL, METRICS, CLASSES, BREAKDOWN) or name.startswith(CHECKPOINT)
+
+
 def read_run(folder: Place) -> Run:
     if not is_run(folder):
         raise UserError(f"{folder} is not a run. Make one with `distgnn train STORE --out RUN`.")
@@ -77,7 +82,11 @@ def read_legend(folder: Place) -> pa.Table:
 
 
 def read_table(place: Place) -> pa.Table:
-    return pq.read_table(pa.BufferReader(place.read_bytes()))
+    """The legend or the breakdown."""
+    with suppress(pa.ArrowInvalid):
+        if "label" in (table := pq.read_table(pa.BufferReader(place.read_bytes()))).column_names:
+            return table
+    raise UserError(f"{place} is damaged. Copy it again, or train again.")
 
 
 def write_table(place: Place, table: pa.Table) -> None:

@@ -124,10 +124,15 @@ def _fit(table: Table, name: str, kind: str, sample: Sample, found: Survey) -> F
     counts = found.values[name]
     known = categories.fit(list(counts))
     if categories.nearly_all_distinct(len(known), filled := sum(map(counts.__getitem__, known))):
+        way_out = "amounts or ids and no categories. Leave it out of --categories."
+        if sample.form == "text":
+            way_out = (
+                "names or free text and no categories. "
+                "Do not name it as a feature, or turn it into a vector first."
+            )
         raise UserError(
             f"{table.path}: the column {name!r} has {len(known):,} distinct values in {filled:,} "
-            f"rows, such as {known[0]!r:.80}, so it holds names or free text and no categories. "
-            "Do not name it as a feature, or turn it into a vector first."
+            f"rows, such as {known[0]!r:.80}, so it holds {way_out}"
         )
     if len(set(map(str.casefold, known))) < len(known):
         progress.say(f"Some categories of {name!r} differ only in letter case; they stay separate")
