@@ -48,7 +48,7 @@ def publish(folder: Place, out: Place | None, options: ReportOptions) -> dict[st
                 missing[name] = str(reason)
         # A path that is not UTF-8 holds surrogates.
         write(out, data := _rendered(source, sections, missing).encode(errors="replace"))
-    return {"out": str(out), "bytes": len(data), "missing": missing}
+    return {"out": str(out.absolute()), "bytes": len(data), "missing": missing}
 
 
 def _cell(value: Any) -> str:
